@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint benchmark
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: install
+	run=outputs/demo/$$(date +%Y-%m-%d_%H-%M-%S) && \
+	$(BIN)/python scripts/train.py output_dir=$$run && \
+	$(BIN)/python scripts/certify.py checkpoint=$$run/checkpoints/last.ckpt output_dir=$$run/certify
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: install
+	$(BIN)/python scripts/benchmarks/dual_bound.py

@@ -1,0 +1,65 @@
+"""What all bound methods share: linearise the network, then pass the rows backward through it."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from certtrain.bounds.backward import given_row_radii
+from certtrain.bounds.enclosure import Sweep
+from certtrain.errors import InputError
+from certtrain.graph import Graph
+from certtrain.spec.region import Region
+
+# On the CPU, chunks that stay in the cache are the fastest; a GPU wants few, large kernels.
+CPU_BUDGET_MB, GPU_BUDGET_MB = 48, 4096
+_TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
+
+
+class Bound(NamedTuple):
+    lower: Tensor  # [batch, rows]
+    unstable: Tensor  # [batch]: the ReLUs whose input may have either sign
+
+
+@dataclass(frozen=True)
+class Bounder:
+    """Maps a graph, a region and rows [batch, rows, outputs] to lower bounds on row·output.
+
+    memory_budget: megabytes of working memory to aim at. It never changes the result.
+    rigorous: subtract a bound on all rounding errors, as a certificate must.
+    """
+
+    memory_budget: float | None = None
+    rigorous: bool = False
+
+    def __post_init__(self) -> None:
+        if self.memory_budget is not None and not self.memory_budget > 0:
+            raise InputError(f"memory_budget is in megabytes above 0, not {self.memory_budget}.")
+
+    def linearise(self, sweep: Sweep, budget: int) -> tuple[Graph, Tensor]:
+        """Completes the sweep. Returns a graph without ReLUs, and the unstable counts."""
+        raise NotImplementedError
+
+    def __call__(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
+        megabytes = self.memory_budget or (CPU_BUDGET_MB if rows.is_cpu else GPU_BUDGET_MB)
+        budget = int(megabytes * 2**20) // rows.element_size()
+        widest = max(prod(node.shape) for node in graph.nodes)
+        size = max(1, budget // (_TENSORS_PER_NODE * widest))
+        graph = graph.to(rows.dtype)
+        with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
+            pieces = [
+                self._bound(graph, region[start : start + size], rows[start : start + size], budget)
+                for start in range(0, len(rows), size)
+            ]
+        return pieces[0] if len(pieces) == 1 else Bound(*map(torch.cat, zip(*pieces, strict=True)))
+
+    def _bound(self, graph: Graph, region: Region, rows: Tensor, budget: int) -> Bound:
+        sweep = Sweep(graph, region, self.rigorous)
+        linear, unstable = self.linearise(sweep, budget)
+        centre, radius, error = sweep.enclosures[-1]
+        lower = (rows * centre[:, None]).sum(-1) - given_row_radii(linear, rows, budget)
+        if error is not None:
+            lower = lower - (rows.abs() * (error + sweep.rounding(centre, radius))[:, None]).sum(-1)
+        return Bound(lower, unstable)

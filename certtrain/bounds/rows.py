@@ -1,0 +1,141 @@
+"""Rows of coefficients on a node, each held only as wide as its receptive field.
+
+Rows come in groups; those of one group belong to one *site*: a sample and, for rows that start at
+a convolution, a position in its map. Maps are stored channels last, [height, width, channels].
+"""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from certtrain.graph.ops import Pair, Shape
+
+
+def stored(values: Tensor, shape: Shape) -> Tensor:
+    """[..., *shape] in the order in which rows are stored."""
+    return values.movedim(-3, -1) if len(shape) == 3 else values
+
+
+def natural(values: Tensor, shape: Shape) -> Tensor:
+    """The inverse of `stored`."""
+    return values.movedim(-1, -3) if len(shape) == 3 else values
+
+
+def table(values: Tensor) -> Tensor:
+    """[batch, *shape] for `Rows.read`: in stored order, then a sample of zeros for the padding."""
+    values = stored(values, values.shape[1:])
+    return torch.cat([values, values.new_zeros(1, *values.shape[1:])]).contiguous()
+
+
+class Sites(NamedTuple):
+    """Where each group of rows started; every field is [groups]."""
+
+    sample: Tensor
+    y: Tensor | None = None
+    x: Tensor | None = None
+
+
+class Window(NamedTuple):
+    """A site's patch has its top left corner at position·step - offset."""
+
+    step: Pair = (1, 1)
+    offset: Pair = (0, 0)
+    spills: bool = False  # whether coefficients beyond the map's border may be non-zero
+
+    def before(self, stride: Pair, padding: Pair) -> "Window":
+        """The window on the input of an op that pads, then strides."""
+        (step_y, step_x), (top, left) = self.step, self.offset
+        return Window(
+            (step_y * stride[0], step_x * stride[1]),
+            (top * stride[0] + padding[0], left * stride[1] + padding[1]),
+            spills=True,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`values` is [groups, rows, *stored shape], or [groups, rows, h, w, channels] in a window.
+
+    While all groups have the same coefficients, the first axis has length 1.
+    """
+
+    values: Tensor
+    shape: Shape  # of the node
+    sites: Sites
+    window: Window | None = None
+
+    def _cells(self) -> tuple[Tensor, Tensor]:
+        """For each cell of each patch, [groups, h, w]: its place in the map, and if it has one."""
+        assert self.window and self.sites.y is not None and self.sites.x is not None
+        y, x = (
+            position[:, None] * self.window.step[axis]
+            + torch.arange(self.values.shape[2 + axis], device=position.device)
+            - self.window.offset[axis]
+            for axis, position in enumerate((self.sites.y, self.sites.x))
+        )
+        _, height, width = self.shape
+        inside = ((y >= 0) & (y < height))[:, :, None] & ((x >= 0) & (x < width))[:, None]
+        return (y * width)[:, :, None] + x[:, None], inside
+
+    def read(self, *tables: Tensor, per_sample: bool = True) -> list[Tensor]:
+        """The entries of each `table` that lie under these rows, [groups, 1, ...]."""
+        if self.window is None:
+            return [each.index_select(0, self.sites.sample)[:, None] for each in tables]
+        channels, height, width = self.shape
+        cells, inside = self._cells()
+        if per_sample:
+            cells = cells + (self.sites.sample * (height * width))[:, None, None]
+        cells = cells.where(inside, (len(tables[0]) - 1) * height * width).flatten()
+        flat = [each.view(-1, channels).squeeze(1) for each in tables]
+        return [each.index_select(0, cells).view(-1, 1, *self.values.shape[2:]) for each in flat]
+
+    def masked_by(self, factor: Tensor) -> "Rows":
+        """These rows times something from `read`, which is zero beyond the border."""
+        window = self.window and self.window._replace(spills=False)
+        return Rows(self.values * factor, self.shape, self.sites, window)
+
+    def trimmed(self) -> "Rows":
+        """Without the coefficients that fall on zero padding."""
+        if self.window is None or not self.window.spills:
+            return self
+        return self.masked_by(self._cells()[1][:, None, :, :, None].to(self.values.dtype))
+
+    def dense(self) -> "Rows":
+        """The same rows, laid out over the whole map."""
+        if self.window is None:
+            return self
+        channels, height, width = self.shape
+        cells, inside = self._cells()
+        patches = self.values.flatten(2, 3).expand(len(cells), -1, -1, -1)
+        places = cells.where(inside, height * width).flatten(1)[:, None, :, None]
+        canvas = patches.new_zeros(*patches.shape[:2], height * width + 1, channels)
+        values = canvas.scatter_add(2, places.expand_as(patches), patches)[:, :, :-1]
+        return Rows(values.unflatten(2, (height, width)), self.shape, self.sites)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        """Joins the rows that reach one node along two branches."""
+        if not (self.window and other.window and self.window.step == other.window.step):
+            return Rows(self.dense().values + other.dense().values, self.shape, self.sites)
+        extents = self._extent(), other._extent()
+        top, bottom, left, right = union = tuple(map(max, *extents))
+        if (top + bottom) * (left + right) >= prod(self.shape[1:]):
+            return self.dense() + other.dense()
+        values = self._padded_to(union) + other._padded_to(union)
+        window = Window(self.window.step, (top, left), self.window.spills or other.window.spills)
+        return replace(self, values=values, window=window)
+
+    def _extent(self) -> Shape:
+        """How far the patch reaches up, down, left and right of position·step."""
+        assert self.window
+        (top, left), (height, width) = self.window.offset, self.values.shape[2:4]
+        return top, height - top, left, width - left
+
+    def _padded_to(self, extent: Shape) -> Tensor:
+        top, bottom, left, right = (
+            new - old for new, old in zip(extent, self._extent(), strict=True)
+        )
+        return F.pad(self.values, (0, 0, left, right, top, bottom))

@@ -1,0 +1,155 @@
+"""The operations that every network is lowered to. Tensors are [batch, *shape]."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Shape = tuple[int, ...]
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """An immutable operation; its fields are tensors or plain settings."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def spread(self, *radii: Tensor) -> Tensor:
+        """How far an affine op's output can move when each input moves by its radius: |W|·r."""
+        return self(*radii)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """This op with `function` applied to each of its tensors."""
+        changed: dict[str, Any] = {name: function(t) for name, t in self.tensors().items()}
+        return replace(self, **changed) if changed else self
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """The first node of every graph."""
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(Op):
+    """An affine op that mixes its inputs."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self.apply(inputs[0], self.weight, self.bias)
+
+    def spread(self, *radii: Tensor) -> Tensor:
+        return self.apply(radii[0], self.weight.abs())
+
+    def spread_ellipsoid(self, axes: Tensor) -> Tensor:
+        """`spread` for an input within an ellipsoid of these half-axes: sqrt(W²·r²)."""
+        squares = self.apply(axes.square(), self.weight.square())
+        return squares.clamp_min(torch.finfo(squares.dtype).tiny).sqrt()
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Weighted):
+    """A dense layer on the last axis."""
+
+    def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return F.linear(x, weight, bias)
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Weighted):
+    """A two-dimensional convolution with zero padding."""
+
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    groups: int
+
+    def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def footprint(self, size: Shape) -> Pair:
+        """The height and width of padded input that an output patch of `size` reads."""
+        height, width = (
+            (size[axis] - 1) * self.stride[axis]
+            + (self.weight.shape[2 + axis] - 1) * self.dilation[axis]
+            + 1
+            for axis in (0, 1)
+        )
+        return height, width
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Op):
+    """Multiplies by a constant that broadcasts to the sample's shape."""
+
+    factor: Tensor
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0] * self.factor.to(inputs[0].dtype)
+
+    def spread(self, *radii: Tensor) -> Tensor:
+        return radii[0] * self.factor.abs()
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Op):
+    """Adds a constant that broadcasts to the sample's shape."""
+
+    offset: Tensor
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0] + self.offset.to(inputs[0].dtype)
+
+    def spread(self, *radii: Tensor) -> Tensor:
+        return radii[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Op):
+    shape: Shape
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].reshape(-1, *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Op):
+    """Zeros round a [channels, height, width] map."""
+
+    left: int
+    right: int
+    top: int
+    bottom: int
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return F.pad(inputs[0], (self.left, self.right, self.top, self.bottom))
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Op):
+    """The sum of two nodes of one shape."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0] + inputs[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Relu(Op):
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].relu()
+
+
+# Each output of these depends on one input, and each input reaches one output.
+ONE_TO_ONE = (Scale, Shift, Reshape)

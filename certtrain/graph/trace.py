@@ -1,0 +1,178 @@
+"""Turns a module into a graph by running it and recording the torch functions that it calls.
+
+The graph holds the module's live tensors, so gradients reach its parameters. Recording costs one
+small forward pass, and is repeated on every call rather than cached: a graph can never be stale.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from certtrain.errors import InputError, UnsupportedModelError
+from certtrain.graph.builder import Builder, Refused, Unsupported
+from certtrain.graph.graph import Graph
+from certtrain.graph.lowering import RULES
+
+_SUPPORTED = (
+    "Build the model from Linear, Conv2d, ReLU, BatchNorm, average pooling, zero padding, "
+    "flatten/reshape, dropout, constant scales and shifts, and residual adds."
+)
+# Questions about a tensor whose answers say nothing of its values.
+_METADATA = {
+    *("shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "stride", "is_contiguous"),
+    *("dtype", "is_floating_point", "device", "is_cuda", "is_nested", "layout"),
+    *("requires_grad", "grad_fn", "register_hook", "retain_grad"),
+}
+
+
+def _name(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", str(function))
+    return function.__self__.__name__ if name == "__get__" else name  # type: ignore[attr-defined]
+
+
+def _flatten(values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _flatten(value)
+        else:
+            yield value
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, model: nn.Module, builder: Builder) -> None:
+        super().__init__()
+        self.model, self.builder = model, builder
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        builder, kwargs = self.builder, kwargs or {}
+        varying = [value for value in _flatten((*args, *kwargs.values())) if builder.varies(value)]
+        if not varying or _name(function) in _METADATA:
+            return function(*args, **kwargs)
+        self.refuse_stale(*varying)
+        result = function(*args, **kwargs)
+        try:
+            builder.bind(result, self._lower(function, result, args, kwargs))
+        except Unsupported as detail:
+            self._refuse(" ".join([f"`{_name(function)}`", *detail.args]), result, varying)
+        return result
+
+    def _lower(self, function: Any, result: Any, args: Any, kwargs: Any) -> int:
+        if function not in RULES or not isinstance(result, Tensor):
+            raise Unsupported
+        try:
+            return RULES[function](self.builder, result, *args, **kwargs)
+        except TypeError as error:
+            raise Unsupported("with these arguments") from error
+
+    def _refuse(self, call: str, result: Any, inputs: list[Tensor]) -> None:
+        """Marks the call's results as unusable. A hook may still compute them for its own use."""
+        message = f"{call} is not supported, {self._place()}. {_SUPPORTED}"
+        results = list(_flatten([result]))
+        # A number could steer the Python code, and an alias could change a value unseen.
+        if call == "`data`" or not all(isinstance(value, Tensor) for value in results):
+            raise UnsupportedModelError(message) from None
+        node = self.builder.add(Refused(message), *map(self.builder.node_of, inputs))
+        for tensor in results:
+            self.builder.bind(tensor, node)
+
+    def refuse_stale(self, *tensors: Tensor) -> None:
+        if any(map(self.builder.is_stale, tensors)):
+            raise UnsupportedModelError(
+                f"A tensor used {self._place()} was changed in place through a view of it. "
+                "Write that step out of place, as `a = a + b` instead of `a += b`."
+            )
+
+    def _place(self) -> str:
+        names = {id(module): name for name, module in self.model.named_modules()}
+        frame = inspect.currentframe()
+        while frame and id(frame.f_locals.get("self")) not in names:
+            frame = frame.f_back
+        if frame is None:
+            return "at the model's output"
+        module = frame.f_locals["self"]
+        layer = f"layer '{names[id(module)]}'" if names[id(module)] else "the model"
+        is_torch = frame.f_globals.get("__name__", "").startswith("torch.")
+        line = "" if is_torch else f", {frame.f_code.co_filename}:{frame.f_lineno}"
+        return f"in {layer} ({type(module).__name__}{line})"
+
+
+def record(model: nn.Module, x: Tensor, training: bool = True) -> tuple[Graph, Tensor]:
+    """Runs `model(x)` as it is, and returns its graph and its output.
+
+    A BatchNorm in training mode updates its running statistics as usual, and enters the graph as
+    the scale and shift of this batch. Dropout enters as the identity.
+    """
+    with_gradients = torch.is_grad_enabled()
+    # Tensors made in inference mode do not count their in-place changes.
+    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
+        x = x.clone()  # the model may overwrite its input
+        builder = Builder(x, training)
+        recorder = _Recorder(model, builder)
+        try:
+            with recorder:
+                output = model(x)
+        except (InputError, torch.OutOfMemoryError):
+            raise
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The model cannot run on {x.dtype} samples of shape {tuple(x.shape[1:])}: "
+                f"{str(error).splitlines()[0]}. Give a batch, [samples, ...], of what it expects."
+            ) from error
+    if not builder.varies(output):
+        raise UnsupportedModelError(
+            "The model must return one tensor computed from its input by torch functions; "
+            "tuples, dictionaries and TorchScript modules cannot be traced."
+        )
+    recorder.refuse_stale(output)
+    return builder.finish(builder.node_of(output)), output
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Puts every layer in eval mode, and afterwards back in the mode that it had."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def trace(model: nn.Module, x: Tensor) -> Graph:
+    """The graph of `model` in eval mode, for samples like those of `x`. Nothing is changed."""
+    # Two samples, so that a constant cannot pass for something with a batch axis.
+    with evaluating(model):
+        return record(model, x.new_zeros(2, *x.shape[1:]), training=False)[0]
+
+
+@torch.no_grad()
+def checked_trace(model: nn.Module, x: Tensor) -> Graph:
+    """`trace`, for a certificate: the weights are finite and the graph agrees with the module."""
+    for name, tensor in chain(model.named_parameters(), model.named_buffers()):
+        if not tensor.isfinite().all():
+            raise InputError(f"The model's '{name}' holds NaN or infinity; use an earlier save.")
+    graph = trace(model, x)
+    noise = torch.randn(3, *x.shape[1:], generator=torch.Generator().manual_seed(0))
+    probes = torch.cat([x[:2], noise.to(x)])
+    with evaluating(model):
+        expected = model(probes.clone())
+    found = graph.to(x.dtype)(probes)
+    if not expected.isfinite().all():
+        raise InputError("The model's output holds NaN or infinity; check its constants.")
+    tolerance = torch.finfo(x.dtype).eps ** 0.5 * (30 if x.is_cuda else 1)  # TF32 on CUDA
+    if not (found - expected).abs().max() <= tolerance * (1 + expected.abs().max()):
+        raise UnsupportedModelError(
+            "The model does not compute one fixed function of each sample: its output is random, "
+            "depends on the batch, or comes from code outside torch."
+        )
+    return graph

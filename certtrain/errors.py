@@ -7,3 +7,12 @@ class InputError(ValueError):
 
 class UnsupportedModelError(InputError):
     """A model that computes something outside the supported operations."""
+
+
+class FormulaError(InputError):
+    """A formula that cannot be read; the message points at the place."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, for use inside one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")

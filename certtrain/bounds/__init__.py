@@ -1,5 +1,6 @@
 """Lower bounds on linear functions of a network's output, over a region of inputs."""
 
+from certtrain.bounds.atoms import atom_bounds
 from certtrain.bounds.bounder import Bound, Bounder
 from certtrain.bounds.dual import Dual
 from certtrain.bounds.interval import Interval
@@ -14,4 +15,4 @@ def bounder_named(name: str) -> type[Bounder]:
     return BOUNDERS[name]
 
 
-__all__ = ["BOUNDERS", "Bound", "Bounder", "Dual", "Interval", "bounder_named"]
+__all__ = ["BOUNDERS", "Bound", "Bounder", "Dual", "Interval", "atom_bounds", "bounder_named"]

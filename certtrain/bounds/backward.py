@@ -7,6 +7,7 @@ from math import prod
 import torch
 from torch import Tensor
 
+from certtrain.bounds.kernels import absolute_dot
 from certtrain.bounds.rows import Rows, Sites, Window, natural, stored, table
 from certtrain.bounds.tiles import Tile, fill
 from certtrain.bounds.transpose import transpose
@@ -40,14 +41,6 @@ def relaxed_node(node: Node, slope: Tensor, noise: Tensor) -> Node:
     return Node(Relaxed(table(slope), table(noise)), node.inputs, node.shape)
 
 
-def _dot(values: Tensor, weights: Tensor) -> Tensor:
-    """[groups or 1, rows, ...] · [groups, 1, ...] -> [groups, rows]."""
-    values, weights = values.flatten(2), weights.flatten(2)
-    if len(values) == 1:
-        return weights[:, 0] @ values[0].T
-    return (weights @ values.mT)[:, 0]
-
-
 def row_radii(graph: Graph, start: int, rows: Rows) -> Tensor:
     """How far row·(node `start`) can be from its centre, [groups, rows]."""
     pending = {start: rows}
@@ -58,13 +51,13 @@ def row_radii(graph: Graph, start: int, rows: Rows) -> Tensor:
         if isinstance(op, Source):
             (radius,) = rows.read(op.radius)
             if op.is_box:
-                total = total + _dot(rows.values.abs(), radius)
+                total = total + absolute_dot(rows.values, radius)
             else:
                 total = total + torch.linalg.vector_norm((rows.values * radius).flatten(2), dim=2)
             continue
         if isinstance(op, Relaxed):
             slope, noise = rows.read(op.slope, op.noise)
-            total = total + _dot(rows.values.abs(), noise)
+            total = total + absolute_dot(rows.values, noise)
             rows = rows.masked_by(slope)
         else:
             rows = transpose(op, rows, graph.nodes[inputs[0]].shape)

@@ -9,13 +9,25 @@ from torch import Tensor
 
 from certtrain.bounds.backward import given_row_radii
 from certtrain.bounds.enclosure import Sweep
+from certtrain.bounds.kernels import absolute_dot
 from certtrain.errors import InputError
 from certtrain.graph import Graph
 from certtrain.spec.region import Region
 
-# On the CPU, chunks that stay in the cache are the fastest; a GPU wants few, large kernels.
-CPU_BUDGET_MB, GPU_BUDGET_MB = 48, 4096
 _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
+
+# glibc hands freed memory back to the system, and faulting it in again for every chunk doubles the
+# time. Once it has freed a block of this size it keeps twice as much (mallopt(3), dynamic
+# threshold). The block is never written, so this costs nothing.
+torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+def _default_budget(graph: Graph, rows: Tensor) -> float:
+    """A GPU wants few, large kernels; a CPU, chunks that fit its cache but outweigh the weights."""
+    if not rows.is_cpu:
+        return 4096
+    largest = max((tensor.numel() for tensor in graph.tensors()), default=0)
+    return min(max(24, 12 * largest * rows.element_size() / 2**20), 512)
 
 
 class Bound(NamedTuple):
@@ -43,10 +55,10 @@ class Bounder:
         raise NotImplementedError
 
     def __call__(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
-        megabytes = self.memory_budget or (CPU_BUDGET_MB if rows.is_cpu else GPU_BUDGET_MB)
+        megabytes = self.memory_budget or _default_budget(graph, rows)
         budget = int(megabytes * 2**20) // rows.element_size()
         widest = max(prod(node.shape) for node in graph.nodes)
-        size = max(1, budget // (_TENSORS_PER_NODE * widest))
+        size = max(1, budget // max(_TENSORS_PER_NODE * widest, prod(rows.shape[1:])))
         graph = graph.to(rows.dtype)
         with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
             pieces = [
@@ -59,7 +71,7 @@ class Bounder:
         sweep = Sweep(graph, region, self.rigorous)
         linear, unstable = self.linearise(sweep, budget)
         centre, radius, error = sweep.enclosures[-1]
-        lower = (rows * centre[:, None]).sum(-1) - given_row_radii(linear, rows, budget)
+        lower = (centre[:, None] @ rows.mT)[:, 0] - given_row_radii(linear, rows, budget)
         if error is not None:
-            lower = lower - (rows.abs() * (error + sweep.rounding(centre, radius))[:, None]).sum(-1)
+            lower = lower - absolute_dot(rows, (error + sweep.rounding(centre, radius))[:, None])
         return Bound(lower, unstable)

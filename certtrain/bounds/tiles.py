@@ -4,7 +4,7 @@ A layer's rows form a grid of [sites, channels]. A tile is a rectangle of work f
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from math import sqrt
+from math import log2
 from typing import Any, NamedTuple
 
 import torch
@@ -36,26 +36,45 @@ def _whole_sites(sites: Tensor, channels: int) -> Tile:
     return Tile(sites, every, sites[:, None] * channels + every)
 
 
-def cover(grid: Tensor, wanted: Tensor | None) -> Tile | None:
-    """A tile with every wanted entry of `grid` (all, if None); None if there is none."""
-    if wanted is None:
-        return _whole_sites(torch.arange(len(grid), device=grid.device), grid.shape[1])
+def _with_filler(tile: Tile, grid: Tensor) -> Tile:
+    """Rounds the groups up to three significant bits: convolutions are compiled once per shape."""
+    groups = len(tile.sites)
+    extra = -groups % 2 ** max(0, groups.bit_length() - 3)
+    if extra == 0:
+        return tile
+    channels = tile.channels if len(tile.channels) == 1 else F.pad(tile.channels, (0, 0, 0, extra))
+    slots = F.pad(tile.slots, (0, 0, 0, extra), value=grid.numel())
+    return Tile(F.pad(tile.sites, (0, extra)), channels, slots)
+
+
+def _packed(wanted: Tensor) -> Tile | None:
+    """The wanted entries of each site, in groups of one width."""
     site, channel = wanted.nonzero(as_tuple=True)
     if len(site) == 0:
         return None
     sites, owner, counts = site.unique_consecutive(return_inverse=True, return_counts=True)
-    mean = len(site) / len(sites)
-    if mean > _DENSE_SHARE * grid.shape[1]:
-        return _whole_sites(sites, grid.shape[1])
+    mean, channels = len(site) / len(sites), wanted.shape[1]
+    if mean > _DENSE_SHARE * channels:
+        return _whole_sites(sites, channels)
     # Wider groups share more look-ups of slopes, but end in more filler.
-    width = round(min(mean, 2 * sqrt(mean)))
+    width = 2 ** round(log2(mean) / 2)
     groups = (counts + width - 1) // width
     filler = groups * width - counts
     place = torch.arange(len(site), device=site.device) + (filler.cumsum(0) - filler)[owner]
     sites = sites.repeat_interleave(groups)
-    slots = site.new_full((len(sites) * width,), grid.numel())
-    slots = slots.index_copy_(0, place, site * grid.shape[1] + channel).view(-1, width)
-    return Tile(sites, slots % grid.shape[1], slots)
+    slots = site.new_full((len(sites) * width,), wanted.numel())
+    slots = slots.index_copy_(0, place, site * channels + channel).view(-1, width)
+    return Tile(sites, slots % channels, slots)
+
+
+def cover(grid: Tensor, wanted: Tensor | None, capacity: int) -> list[Tile]:
+    """Tiles of about `capacity` rows at most, with every wanted entry of `grid` (all, if None)."""
+    if wanted is None:
+        sites = torch.arange(len(grid), device=grid.device)
+        return list(_whole_sites(sites, grid.shape[1]).split(capacity))
+    whole = _packed(wanted)
+    tiles = list(whole.split(capacity)) if whole else []
+    return [*tiles[:-1], _with_filler(tiles[-1], grid)] if tiles else []
 
 
 Compute = Callable[[Tile, Sequence[Tensor]], Tensor]
@@ -68,12 +87,10 @@ def fill(
 
     Work that exceeds `capacity` rows keeps nothing for the backward pass, and is redone there.
     """
-    tile = cover(grid, wanted)
-    if tile is None:
-        return grid
-    if tile.slots.numel() <= capacity:
-        return _written(grid, [tile], compute, tensors)
-    return _Recomputed.apply(grid, tile, wanted is not None, compute, capacity, *tensors)
+    tiles = cover(grid, wanted, capacity)
+    if len(tiles) <= 1:
+        return _written(grid, tiles, compute, tensors)
+    return _Recomputed.apply(grid, tiles, wanted is not None, compute, capacity, *tensors)
 
 
 def _written(
@@ -90,7 +107,7 @@ class _Recomputed(torch.autograd.Function):
     def forward(
         ctx: Any,
         grid: Tensor,
-        tile: Tile,
+        tiles: list[Tile],
         screened: bool,
         compute: Compute,
         capacity: int,
@@ -98,7 +115,7 @@ class _Recomputed(torch.autograd.Function):
     ) -> Tensor:
         ctx.screened, ctx.compute, ctx.capacity = screened, compute, capacity
         ctx.save_for_backward(*tensors)
-        return _written(grid, list(tile.split(capacity)), compute, tensors)
+        return _written(grid, tiles, compute, tensors)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -110,9 +127,9 @@ class _Recomputed(torch.autograd.Function):
             for t, need in zip(ctx.saved_tensors, needs, strict=True)
         ]
         # Only rows that turned out unstable have a gradient: often far fewer than were screened.
-        whole = cover(gradient, gradient != 0 if ctx.screened else None)
+        tiles = cover(gradient, gradient != 0 if ctx.screened else None, ctx.capacity)
         flat = F.pad(gradient.flatten(), (0, 1))
-        for tile in whole.split(ctx.capacity) if whole else ():
+        for tile in tiles:
             with torch.enable_grad():
                 radii = ctx.compute(tile, tensors)
             if radii.requires_grad:

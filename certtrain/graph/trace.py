@@ -7,16 +7,16 @@ small forward pass, and is repeated on every call rather than cached: a graph ca
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from certtrain.errors import InputError, UnsupportedModelError
+from certtrain.errors import InputError, UnsupportedModelError, first_line
 from certtrain.graph.builder import Builder, Refused, Unsupported
 from certtrain.graph.graph import Graph
+from certtrain.graph.inputs import check_finite
 from certtrain.graph.lowering import RULES
 
 _SUPPORTED = (
@@ -124,7 +124,7 @@ def record(model: nn.Module, x: Tensor, training: bool = True) -> tuple[Graph, T
         except (RuntimeError, ValueError, IndexError) as error:
             raise InputError(
                 f"The model cannot run on {x.dtype} samples of shape {tuple(x.shape[1:])}: "
-                f"{str(error).splitlines()[0]}. Give a batch, [samples, ...], of what it expects."
+                f"{first_line(error)}. Give a batch, [samples, ...], of what it expects."
             ) from error
     if not builder.varies(output):
         raise UnsupportedModelError(
@@ -158,9 +158,7 @@ def trace(model: nn.Module, x: Tensor) -> Graph:
 @torch.no_grad()
 def checked_trace(model: nn.Module, x: Tensor) -> Graph:
     """`trace`, for a certificate: the weights are finite and the graph agrees with the module."""
-    for name, tensor in chain(model.named_parameters(), model.named_buffers()):
-        if not tensor.isfinite().all():
-            raise InputError(f"The model's '{name}' holds NaN or infinity; use an earlier save.")
+    check_finite(model)
     graph = trace(model, x)
     noise = torch.randn(3, *x.shape[1:], generator=torch.Generator().manual_seed(0))
     probes = torch.cat([x[:2], noise.to(x)])

@@ -1,6 +1,7 @@
 """The sets of inputs that a property speaks of, one for each sample of a batch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, Self
 
 import torch
@@ -30,6 +31,9 @@ class Region(Protocol):
     def project(self, points: Tensor) -> Tensor:
         """Points of the region near `points`."""
 
+    def contains(self, points: Tensor) -> Tensor:
+        """[batch] bool."""
+
     def steepest(self, gradient: Tensor) -> Tensor:
         """The move of one radius that raises a linear function most."""
 
@@ -43,11 +47,11 @@ class Box:
     upper: Tensor
     is_box = True
 
-    @property
+    @cached_property
     def centre(self) -> Tensor:
         return (self.lower + self.upper) / 2
 
-    @property
+    @cached_property
     def radius(self) -> Tensor:
         return (self.upper - self.lower) / 2
 
@@ -61,11 +65,15 @@ class Box:
     def project(self, points: Tensor) -> Tensor:
         return points.clamp(self.lower, self.upper)
 
+    def contains(self, points: Tensor) -> Tensor:
+        return ((self.lower <= points) & (points <= self.upper)).flatten(1).all(1)
+
     def steepest(self, gradient: Tensor) -> Tensor:
         return gradient.sign() * self.radius
 
     def inside(self, dtype: torch.dtype) -> "Box":
         lower, upper = self.lower.to(dtype), self.upper.to(dtype)
+        # A side too narrow to hold a number of this dtype keeps the nearest one.
         return Box(
             lower.where(lower >= self.lower, lower.nextafter(upper)),
             upper.where(upper <= self.upper, upper.nextafter(lower)),
@@ -80,11 +88,11 @@ def _lengths(vectors: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class L2Ball:
-    """Points stay within `clip`; bounds cover the whole ball, which is sound."""
+    """Points stay within `limits`; bounds cover the whole ball, which is sound."""
 
     centre: Tensor
     eps: Tensor  # [batch, 1, ...]
-    clip: tuple[float, float] | None = None
+    limits: Box | None = None
     is_box = False
 
     @property
@@ -92,7 +100,7 @@ class L2Ball:
         return self.eps.expand_as(self.centre)
 
     def __getitem__(self, samples: Index) -> "L2Ball":
-        return L2Ball(self.centre[samples], self.eps[samples], self.clip)
+        return L2Ball(self.centre[samples], self.eps[samples], self.limits and self.limits[samples])
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         direction = torch.empty_like(self.centre).normal_(generator=generator)
@@ -103,12 +111,20 @@ class L2Ball:
     def project(self, points: Tensor) -> Tensor:
         offset = points - self.centre
         points = self.centre + offset * (self.eps / _lengths(offset)).clamp_max(1)
-        return points if self.clip is None else points.clamp(*self.clip)
+        return points if self.limits is None else self.limits.project(points)
+
+    def contains(self, points: Tensor) -> Tensor:
+        near = ((_lengths(points - self.centre) <= self.eps) | (points == self.centre)).flatten(1)
+        return near.all(1) & (self.limits is None or self.limits.contains(points))
 
     def steepest(self, gradient: Tensor) -> Tensor:
+        # Squares of a saturated softmax's gradient would underflow.
+        largest = gradient.abs().amax(tuple(range(1, gradient.ndim)), keepdim=True)
+        gradient = gradient / largest.clamp_min(torch.finfo(gradient.dtype).tiny)
         return gradient / _lengths(gradient) * self.eps
 
     def inside(self, dtype: torch.dtype) -> "L2Ball":
         # Room for the rounding of a length, and of centre + offset.
         room = torch.finfo(dtype).eps * (_lengths(self.centre) + 64 * self.eps)
-        return L2Ball(self.centre.to(dtype), (self.eps - room).clamp_min(0).to(dtype), self.clip)
+        eps = (self.eps - room).clamp_min(0).to(dtype)
+        return L2Ball(self.centre.to(dtype), eps, self.limits and self.limits.inside(dtype))

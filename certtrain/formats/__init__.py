@@ -1,0 +1,1 @@
+"""The files that certtrain writes and reads."""

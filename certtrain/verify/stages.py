@@ -1,0 +1,127 @@
+"""The rungs of the ladder. Each takes a batch, and says what it learnt of every sample."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from certtrain.attack import PGD, search
+from certtrain.bounds import Bounder, atom_bounds
+from certtrain.graph import Graph
+from certtrain.logic import holds, signed_margin
+from certtrain.spec import Claim
+
+Finding = dict[str, Any]  # new values for fields of a Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One batch to settle."""
+
+    model: nn.Module  # counterexamples are replayed on this
+    graph: Graph  # proofs are about this
+    claim: Claim  # in float64
+    dtype: torch.dtype  # of the model
+    generator: torch.Generator
+    lower: Tensor  # [batch, atoms]: the best bounds so far, raised in place by each proof
+
+    def reachable(self, samples: Tensor) -> Claim:
+        """The claim on those inputs of the region that the model's dtype can hold."""
+        claim = self.claim[samples]
+        return replace(claim, region=claim.region.inside(self.dtype), x0=claim.x0.to(self.dtype))
+
+    def replay(self, samples: Tensor, points: Tensor) -> list[Finding]:
+        """NO for each point that lies in its region and breaks the property on the model itself."""
+        claim = self.claim[samples]
+        outputs = self.model(points.clone())
+        formula = claim.formula()
+        margins = claim.margins(formula, points, outputs)
+        met = holds(formula, margins, claim.label)
+        vacuous = torch.zeros_like(met)
+        if formula.has_implication:
+            idle = claim.formula("vacuous")
+            vacuous = holds(idle, claim.margins(idle, points, outputs), claim.label)
+        columns = (
+            outputs.isfinite().all(1).tolist(),
+            (~met & claim.region.contains(points)).tolist(),
+            signed_margin(formula, margins, claim.label).tolist(),
+            vacuous.tolist(),
+            points.cpu(),
+        )
+        findings: list[Finding] = []
+        for finite, broken, margin, idles, point in zip(*columns, strict=True):
+            finding: Finding = {} if idles else {"vacuous": False}
+            if not finite:
+                finding |= {"answer": "ERROR", "reason": "the model's output is NaN or infinite"}
+            elif broken:
+                finding |= {"answer": "NO", "margin": margin, "witness": point.clone()}
+            findings.append(finding)
+        return findings
+
+
+class Stage(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, problem: Problem, samples: Tensor) -> list[Finding]:
+        """One finding for each of `samples`, which index the problem's batch."""
+
+
+class Probe:
+    """Tries the data point and a random point, and notes whether the sample is classified right."""
+
+    name = "probe"
+
+    def __call__(self, problem: Problem, samples: Tensor) -> list[Finding]:
+        claim = problem.reachable(samples)
+        own = claim.y0.gather(1, claim.label[:, None])
+        correct = ((claim.y0 < own).sum(1) == claim.y0.shape[1] - 1).tolist()
+        at_data = problem.replay(samples, claim.region.project(claim.x0))
+        at_random = problem.replay(samples, claim.region.sample(problem.generator))
+        return [
+            {"correct": right, "holds_at_random_point": "answer" not in random}
+            | _with_reason(random, "fails at a random point")
+            | _with_reason(data, "fails at the data point")
+            for right, data, random in zip(correct, at_data, at_random, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Attack:
+    attack: PGD
+    name = "pgd"
+
+    def __call__(self, problem: Problem, samples: Tensor) -> list[Finding]:
+        claim = problem.reachable(samples)
+        points = search(problem.graph, claim, self.attack, generator=problem.generator)
+        findings = problem.replay(samples, points)
+        return [_with_reason(finding, "the attack found a counterexample") for finding in findings]
+
+
+@dataclass(frozen=True)
+class Proof:
+    name: str
+    bounder: Bounder
+
+    def __call__(self, problem: Problem, samples: Tensor) -> list[Finding]:
+        claim = problem.claim[samples]
+        formula = claim.formula()
+        lower = atom_bounds(self.bounder, problem.graph, claim, formula).lower
+        sound = lower.isfinite().all(1).tolist()
+        # No method wins on every atom, so each keeps the best bound that it has had.
+        problem.lower[samples] = lower = lower.maximum(problem.lower[samples])
+        proved = holds(formula, lower, claim.label).tolist()
+        margins = signed_margin(formula, lower, claim.label).tolist()
+        return [
+            {"answer": "ERROR", "reason": f"the {self.name} bound is NaN or infinite"}
+            if not finite
+            else {"answer": "YES", "margin": margin, "reason": ""}
+            if yes
+            else {"method": self.name, "margin": margin, "reason": "bound too loose"}
+            for finite, yes, margin in zip(sound, proved, margins, strict=True)
+        ]
+
+
+def _with_reason(finding: Finding, reason: str) -> Finding:
+    return finding | {"reason": reason} if finding.get("answer") == "NO" else finding

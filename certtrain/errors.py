@@ -15,4 +15,4 @@ class FormulaError(InputError):
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, for use inside one of ours."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")

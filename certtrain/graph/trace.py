@@ -155,16 +155,14 @@ def trace(model: nn.Module, x: Tensor) -> Graph:
         return record(model, x.new_zeros(2, *x.shape[1:]), training=False)[0]
 
 
-@torch.no_grad()
 def checked_trace(model: nn.Module, x: Tensor) -> Graph:
     """`trace`, for a certificate: the weights are finite and the graph agrees with the module."""
     check_finite(model)
     graph = trace(model, x)
     noise = torch.randn(3, *x.shape[1:], generator=torch.Generator().manual_seed(0))
     probes = torch.cat([x[:2], noise.to(x)])
-    with evaluating(model):
-        expected = model(probes.clone())
-    found = graph.to(x.dtype)(probes)
+    with evaluating(model), torch.no_grad():
+        expected, found = model(probes.clone()), graph(probes)
     if not expected.isfinite().all():
         raise InputError("The model's output holds NaN or infinity; check its constants.")
     tolerance = torch.finfo(x.dtype).eps ** 0.5 * (30 if x.is_cuda else 1)  # TF32 on CUDA

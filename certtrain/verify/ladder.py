@@ -1,6 +1,7 @@
 """Runs the stages from cheap to dear, each on the samples that are still open."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -55,30 +56,23 @@ class Verifier:
             )
         return stages if self.attack is None else [*stages, Attack(self.attack)]
 
+    def check(self, model: nn.Module, x: Any, labels: Any, property: Property) -> None:
+        """Raises the error that certifying would, without doing the work."""
+        _prepared(model, x, labels, property)
+
     def __call__(
         self, model: nn.Module, x: Any, labels: Any, property: Property, progress: bool = False
     ) -> Report:
         """Certifies the model as it is in eval mode, and leaves it untouched."""
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
-            evaluating(model),
-        ):
-            x, prototype = as_batch(model, x)
-            property.surroundings.check(x)
-            graph = checked_trace(model, x[:2].to(prototype))
-            labels = checked_labels(labels, len(x), check_outputs(graph))
-            batches = self._batches(model, graph, x, labels, property, prototype)
-            with tqdm(total=len(x), unit="sample", desc="Certifying", disable=not progress) as bar:
-                verdicts: list[Verdict] = []
-                for batch in batches:
+        verdicts: list[Verdict] = []
+        with _undisturbed(model):
+            graph, x, labels, prototype = _prepared(model, x, labels, property)
+            with tqdm(total=len(x), unit="sample", disable=not progress) as bar:
+                for batch in self._batches(model, graph, x, labels, property, prototype):
                     verdicts.extend(batch)
                     bar.update(len(batch))
         stated = property.settings()
-        settings = {**stated.pop("region"), "property": stated, **asdict(self)}
-        return Report(verdicts, settings)
+        return Report(verdicts, {**stated.pop("region"), "property": stated, **asdict(self)})
 
     def _batches(
         self,
@@ -136,3 +130,28 @@ def _isolated(stage: Stage, problem: Problem, samples: Tensor) -> list[Finding]:
     if len(samples) == 1:
         return [{"answer": "ERROR", "reason": reason}]
     return [finding for half in samples.chunk(2) for finding in _isolated(stage, problem, half)]
+
+
+@contextmanager
+def _undisturbed(model: nn.Module) -> Iterator[None]:
+    """Eval mode at full precision, whatever the caller has switched on."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
+        evaluating(model),
+    ):
+        yield
+
+
+def _prepared(
+    model: nn.Module, x: Any, labels: Any, property: Property
+) -> tuple[Graph, Tensor, Tensor, Tensor]:
+    """The graph, the checked inputs and labels, and an empty tensor like the model's weights."""
+    x, prototype = as_batch(model, x)
+    property.surroundings.check(x)
+    graph = checked_trace(model, x[:2].to(prototype))
+    labels = checked_labels(labels, len(x), check_outputs(graph))
+    property.claim(x[:1], labels[:1], x.new_zeros(1, *graph.output_shape)).formula()
+    return graph, x, labels, prototype

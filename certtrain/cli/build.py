@@ -1,0 +1,113 @@
+"""Turns the parts of a config that both commands have into objects."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+from torch import nn
+
+from certtrain.attack import PGD
+from certtrain.cli.app import Config, Job
+from certtrain.data import Samples
+from certtrain.errors import InputError, first_line
+from certtrain.spec import Property, read_property
+from certtrain.spec.reading import property_settings
+
+DEFAULT_EPS = 0.1
+AUTO = "auto"
+
+
+def instance(config: Any, what: str, **arguments: Any) -> Any:
+    """Hydra's `instantiate`, with a short error."""
+    try:
+        return instantiate(config, _convert_="all", **arguments)
+    except InstantiationException as error:
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
+        raise InputError(f"Cannot build {what}: {first_line(error.__cause__ or error)}.") from None
+
+
+def anchored(data: Mapping[str, Any]) -> Config:
+    """Data settings with absolute paths, which stay right when a checkpoint is used elsewhere."""
+    paths = {key: data[key] for key in ("root", "path") if data.get(key) is not None}
+    return {**data, **{key: str(Path(str(p)).expanduser().resolve()) for key, p in paths.items()}}
+
+
+def build_model(config: Mapping[str, Any], data: Mapping[str, Any], samples: Samples) -> nn.Module:
+    """The target is also given those of input_shape, classes and normalize that it names."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # where the user's own module is likely to be
+    try:
+        named = inspect.signature(get_object(config["_target_"])).parameters
+    except (ImportError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import model._target_={config.get('_target_')} "
+            f"({first_line(error.__cause__ or error)}). Write it as module.Class."
+        ) from None
+    offered = {
+        "input_shape": list(samples.x.shape[1:]),
+        "classes": data.get("classes") or int(samples.labels.max()) + 1,
+        "normalize": data.get("normalize"),
+    }
+    # `hidden` is left over from the default model when only the target is replaced.
+    given = {key: value for key, value in config.items() if key != "hidden" or key in named}
+    model = instance({**{k: v for k, v in offered.items() if k in named}, **given}, "the model")
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model._target_ must give a torch.nn.Module, not {type(model).__name__}.")
+    return model
+
+
+def data_clip(data: Mapping[str, Any], samples: Samples) -> Any:
+    return samples.value_range if data.get("clip") == AUTO else data.get("clip")
+
+
+def stated_property(job: Job, fallback: Mapping[str, Any] | None = None) -> Config:
+    """The property's settings from a file, a config group or `fallback`, with any overrides."""
+    settings = dict(job.config.get("property") or {})
+    if job.config["property_file"] is None and job.choices.get("property") is not None:
+        base = {"name": job.choices["property"]}
+    else:
+        own_file = job.config["property_file"]
+        base = property_settings(Path(own_file).expanduser() if own_file else fallback or {})
+        changed = {key.split(".")[1] for key in job.overridden if key.startswith("property.")}
+        settings = {key: value for key, value in settings.items() if key in changed}
+    return {
+        **base,
+        **({"name": "custom"} if "property.formula" in job.overridden else {}),
+        **settings,
+    }
+
+
+def build_property(job: Job, stated: Mapping[str, Any], defaults: Mapping[str, Any]) -> Property:
+    ball = {key: job.config[key] for key in ("eps", "norm", "clip") if job.config[key] != AUTO}
+    return read_property(stated, {"eps": DEFAULT_EPS, **defaults}, **ball)
+
+
+def build_attack(settings: Mapping[str, Any] | None) -> PGD | None:
+    return (
+        instance({"_target_": "certtrain.attack.PGD", **settings}, "the attack")
+        if settings
+        else None
+    )
+
+
+def choose_device(name: str) -> torch.device:
+    if name == AUTO:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, dtype=torch.float64, device=name).device
+    except Exception as error:  # each missing back end fails in its own way
+        raise InputError(f"Cannot use device={name} ({first_line(error)[:80]}); try cpu.") from None
+
+
+def describe(property: Property) -> str:
+    region = property.surroundings.settings()
+    if "eps" not in region:
+        return f"{property.name} on a fixed box"
+    clip = "no clipping" if region["clip"] is None else f"clipped to {region['clip']}"
+    return f"{property.name} at eps {region['eps']:g} (L-{region['norm']}, {clip})"

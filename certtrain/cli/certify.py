@@ -1,0 +1,7 @@
+"""The `certtrain-certify` command."""
+
+from certtrain.cli.app import launch
+
+
+def main() -> None:
+    launch("certify")

@@ -1,0 +1,48 @@
+"""Inputs with their labels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from certtrain.errors import InputError
+
+Split = Literal["train", "test"]
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    x: Tensor  # [samples, ...], floating point
+    labels: Tensor  # [samples], int64
+    value_range: tuple[float, float] | None = None  # of every valid input, where that is known
+
+    @classmethod
+    def of(cls, x: np.ndarray, labels: np.ndarray, origin: object) -> "Samples":
+        """Bytes are pixels, and are divided by 255; all other numbers are kept as they are."""
+        if len(x) != len(labels) or len(x) == 0:
+            raise InputError(f"{origin} has {len(x)} samples and {len(labels)} labels.")
+        classes = torch.from_numpy(labels.astype(np.int64))
+        inputs = torch.from_numpy(x.astype(np.float32, order="C"))
+        return (
+            cls(inputs.div_(255), classes, (0, 1)) if x.dtype == np.uint8 else cls(inputs, classes)
+        )
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: Tensor | slice) -> "Samples":
+        return Samples(self.x[index], self.labels[index], self.value_range)
+
+    def to(self, device: torch.device) -> "Samples":
+        return Samples(self.x.to(device), self.labels.to(device), self.value_range)
+
+    def hold_out(self, size: int) -> tuple["Samples", "Samples"]:
+        """The rest, and `size` samples that are the same whatever the run's seed."""
+        order = torch.from_numpy(np.random.RandomState(0).permutation(len(self)))
+        return self[order[size:]], self[order[:size]]
+
+    def describe(self) -> str:
+        low, high = self.x.aminmax()
+        return f"{len(self):,} samples of shape {tuple(self.x.shape[1:])} in [{low:g}, {high:g}]"

@@ -1,0 +1,44 @@
+"""Values that change as training goes on. Each is a pure function, so resuming needs no state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import cos, pi
+
+from certtrain.settings import number
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """Goes linearly from `start` to `end` over `epochs`, beginning after `delay` epochs."""
+
+    start: float
+    end: float
+    epochs: float
+    delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, number(value, f"A ramp's {name}", least=0))
+
+    def __call__(self, epoch: float) -> float:
+        """`epoch` counts fractions too."""
+        if epoch >= self.delay + self.epochs:
+            return self.end
+        share = (epoch - self.delay) / self.epochs if epoch > self.delay else 0
+        return self.start + share * (self.end - self.start)
+
+
+# Factors on the learning rate, given the epoch and the planned number of epochs.
+
+
+def constant(epoch: float, epochs: float) -> float:
+    return 1.0
+
+
+def cosine(epoch: float, epochs: float, final: float = 0.0) -> float:
+    return final + (1 - final) * (1 + cos(pi * min(1, epoch / epochs))) / 2
+
+
+def stepped(epoch: float, epochs: float, at: Sequence[float], factor: float) -> float:
+    """Multiplies by `factor` at each of the shares `at` of the run."""
+    return factor ** sum(epoch >= share * epochs for share in at)

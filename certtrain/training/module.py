@@ -1,0 +1,130 @@
+"""The one LightningModule: a model, a property, and an objective made of terms."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from certtrain.bounds import Dual
+from certtrain.formats import checkpoint
+from certtrain.graph import checked_trace, trace
+from certtrain.objectives import Objective, Ramp, Step
+from certtrain.spec import Ball, Property
+from certtrain.training.data import Batch, derived_seed
+from certtrain.verify import Report, Verifier
+
+_UNSTABLE_SAMPLES = 100  # on which validation counts unstable ReLUs
+_COUNTED = {"clean": ("YES", "NO", "MAYBE"), "attacked": ("YES", "MAYBE"), "certified": ("YES",)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How training proceeds. Schedules take the epoch, with its fraction."""
+
+    steps_per_epoch: int
+    optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer] = torch.optim.Adam
+    rate_factor: Callable[[float], float] = Ramp(1, 1, 0)  # noqa: RUF009
+    region_share: Callable[[float], float] = Ramp(1, 1, 0)  # noqa: RUF009
+    seed: int = 0
+    config: Mapping[str, Any] = field(default_factory=dict)  # plain data, saved in checkpoints
+
+
+class RobustModule(LightningModule):
+    """Validation and test run a `Verifier` at the full eps: their figures are certificates."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        property: Property,
+        objective: Objective,
+        plan: Plan,
+        example: Tensor,
+        validator: Verifier = Verifier(),  # noqa: B008
+        tester: Verifier = Verifier(),  # noqa: B008
+    ) -> None:
+        super().__init__()
+        self.model, self.property, self.objective, self.plan = model, property, objective, plan
+        self.example = example[:2].clone()
+        self.verifiers = {"val": validator, "test": tester}
+        self.reports: dict[str, Report] = {}  # the latest of each split
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = self.plan.optimizer(self.model.parameters())
+        scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.plan.rate_factor(step / self.plan.steps_per_epoch)
+        )
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }
+
+    def on_train_start(self) -> None:
+        self._clock = perf_counter(), self.global_step
+
+    def on_train_epoch_start(self) -> None:
+        self.on_train_start()
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        self._seed_step()
+        epoch = self.global_step / self.plan.steps_per_epoch
+        share = self.plan.region_share(epoch)
+        step = Step(self.model, self.property, *batch, share)
+        loss, terms = self.objective(step, epoch)
+        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+            self._log_step(step, loss, terms, share)
+        return loss
+
+    def _seed_step(self) -> None:
+        """Attacks and dropout depend on the seed and the step alone, so resuming is exact."""
+        seed = derived_seed(self.plan.seed, 1, self.global_step)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _log_step(self, step: Step, loss: Tensor, terms: Mapping[str, Any], share: float) -> None:
+        began, first_step = self._clock
+        samples = (self.global_step + 1 - first_step) * len(step.labels)
+        metrics = {f"train/{name}": value for name, value in step.metrics().items()}
+        self.log_dict({**terms, **metrics})
+        self.log("train/samples_per_second", samples / (perf_counter() - began))
+        self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
+        self.log("train/loss", loss, prog_bar=True)
+        if isinstance(self.property.surroundings, Ball):
+            self.log("eps", share * self.property.surroundings.eps, prog_bar=True)
+        else:
+            self.log("box_share", share, prog_bar=True)
+
+    def validation_step(self, batch: Batch, batch_index: int) -> None:
+        verdicts = self._evaluate("val", batch).verdicts
+        counted = _COUNTED[self.objective.evidence]
+        score = sum(v.correct and v.answer in counted for v in verdicts) / len(verdicts)
+        self.log("val/score", score, prog_bar=True, batch_size=len(verdicts))
+
+    def test_step(self, batch: Batch, batch_index: int) -> None:
+        self._evaluate("test", batch)
+
+    def _evaluate(self, split: str, batch: Batch) -> Report:
+        x, labels = batch
+        self.reports[split] = report = self.verifiers[split](self.model, x, labels, self.property)
+        metrics = {**report.shares(), "unstable_relus": self._unstable(x[:_UNSTABLE_SAMPLES])}
+        self.log_dict({f"{split}/{name}": v for name, v in metrics.items()}, batch_size=len(x))
+        return report
+
+    def _unstable(self, x: Tensor) -> float:
+        graph = trace(self.model, x)
+        row = x.new_ones(len(x), 1, *graph.output_shape)
+        bound = Dual(screen=True)(graph, self.property.surroundings.around(x), row)
+        return bound.unstable.float().mean().item()
+
+    def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
+        # This raises on NaN weights, so that they never replace a good checkpoint.
+        graph = checked_trace(self.model, self.example.to(self.device))
+        contents[checkpoint.ENTRY] = checkpoint.entry(graph, self.plan.config)

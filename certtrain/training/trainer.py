@@ -1,0 +1,113 @@
+"""A Lightning trainer that keeps everything under one folder."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import wandb
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from certtrain.errors import InputError, first_line
+from certtrain.formats import checkpoint
+
+CHECKPOINTS = "checkpoints"
+
+
+class _CheckpointFiles(TorchCheckpointIO):
+    def save_checkpoint(
+        self, contents: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        checkpoint.write(contents, Path(path))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return checkpoint.read_tensors(path)
+
+
+class _ProgressBar(TQDMProgressBar):
+    """Validation and test are one batch each, and need no bar."""
+
+    def init_validation_tqdm(self) -> Any:
+        return Tqdm(disable=True)
+
+    def init_test_tqdm(self) -> Any:
+        return Tqdm(disable=True)
+
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {k: v for k, v in super().get_metrics(*args, **kwargs).items() if k != "v_num"}
+
+
+@contextmanager
+def wandb_logger(
+    folder: Path, settings: Mapping[str, Any], config: Mapping[str, Any]
+) -> Iterator[WandbLogger]:
+    """A run that never prompts, and that is finished on exit so that a sweep's runs stay apart."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    options = dict(settings)
+    mode = options.pop("mode", None) or os.environ.get("WANDB_MODE")
+    mode = mode or ("online" if wandb.login(prompt=False, verify=False) else "offline")
+    quiet = wandb.Settings(silent=mode != "online", console="off")
+    logger = WandbLogger(save_dir=folder, mode=mode, settings=quiet, config=dict(config), **options)
+    try:
+        run = logger.experiment
+    except wandb.Error as error:
+        raise InputError(
+            f"W&B did not start ({first_line(error)}); try wandb.mode=offline."
+        ) from None
+    if mode == "offline":
+        print(f"W&B is offline. To upload this run: wandb sync {Path(run.dir).parent}")
+    failed = True
+    try:
+        yield logger
+        failed = False
+    finally:
+        run.finish(exit_code=int(failed))
+
+
+def build_trainer(folder: Path, settings: Mapping[str, Any], validates: bool) -> Trainer:
+    """`settings` are arguments of Lightning's Trainer. It has no logger yet."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.*LeafSpec|.*is smaller than")
+    options = {"limit_val_batches": int(validates), **settings}
+    if options.get("accelerator", "auto") == "auto":  # certificates need float64, which MPS lacks
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+
+    # One callback with a monitor would refresh last.ckpt only when the best improves.
+    # Best comes first, so that last.ckpt remembers its score.
+    common: dict[str, Any] = {"dirpath": folder / CHECKPOINTS, "enable_version_counter": False}
+    monitor = "val/score" if validates else None
+    callbacks: list[Callback] = [
+        ModelCheckpoint(filename="best", monitor=monitor, mode="max", **common),
+        ModelCheckpoint(filename="last", save_on_train_epoch_end=True, **common),
+    ]
+    if options.get("enable_progress_bar", True):
+        callbacks.append(_ProgressBar(refresh_rate=options.get("log_every_n_steps", 1)))
+    try:
+        trainer = Trainer(
+            default_root_dir=folder,
+            logger=False,
+            callbacks=callbacks,
+            plugins=[_CheckpointFiles()],
+            inference_mode=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            **options,
+        )
+    except Exception as error:  # Lightning refuses settings with several kinds of error
+        raise InputError(f"Check the trainer's settings: {first_line(error)}.") from None
+    if (
+        trainer.world_size > 1
+        or trainer.accumulate_grad_batches > 1
+        or trainer.precision != "32-true"
+    ):
+        raise InputError("Training runs on one device, in float32, without accumulating gradients.")
+    return trainer

@@ -1,0 +1,2 @@
+_target_: certtrain.models.mlp
+hidden: [100, 100]

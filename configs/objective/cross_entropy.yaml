@@ -1,0 +1,3 @@
+cross_entropy:
+  _target_: certtrain.objectives.CrossEntropy
+  weight: 1.0

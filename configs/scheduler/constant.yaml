@@ -1,0 +1,2 @@
+_target_: certtrain.objectives.schedules.constant
+epochs: null

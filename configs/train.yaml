@@ -1,0 +1,64 @@
+defaults:
+  - _self_
+  - shared_hydra
+  - data: digits
+  - model: mlp
+  - property: classification
+  - objective: wong_kolter
+  - ramp: linear
+  - optimizer: adam
+  - scheduler: cosine
+  - experiment: null
+
+# The ball round each sample. `auto` takes the property's own setting if it has one, and else
+# eps 0.1, norm inf and the data's clip.
+eps: auto
+norm: auto
+clip: auto
+property_file: null  # set by property=FILE.yaml
+
+batch_size: 50
+seed: 0
+resume: null  # a checkpoint to continue from
+test: false  # true, or a number of samples: certify the last weights on the test split
+output_dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S_%f}
+
+attack:  # of the counterexample terms
+  steps: 10
+  restarts: 1
+  step_size: null
+  random_start: true
+
+validation:
+  method: auto
+  attack: {steps: 20, restarts: 1}
+
+trainer:  # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE
+  max_epochs: 40
+  max_steps: -1
+  max_time: null
+  accelerator: auto
+  devices: 1
+  gradient_clip_val: null
+  check_val_every_n_epoch: 1
+  log_every_n_steps: 10
+  enable_progress_bar: true
+
+wandb:
+  project: certtrain
+  entity: null
+  name: null
+  group: null
+  tags: null
+  mode: null  # WANDB_MODE if set; else online with a login, and offline without
+
+hydra:
+  help:
+    app_name: certtrain-train
+    header: |
+      Trains a network to obey a property. With no overrides, this is the demo.
+
+        certtrain-train data=mnist data.root=DIR model=conv_small eps=0.1 trainer.max_epochs=20
+        certtrain-train objective=dl2 property=standard_robustness
+        certtrain-train experiment=wong_kolter_mnist resume=RUN/checkpoints/last.ckpt
+        certtrain-train --multirun objective=pgd,wong_kolter seed=0,1 test=true

@@ -51,7 +51,7 @@ def margins(
     if x.is_cpu:
         ball.check(x)
     own = x.to(prototype.dtype)
-    graph = record(model, own)[0] if training else trace(model, own)
+    graph = record(model, own).graph if training else trace(model, own)
     classes = check_outputs(graph)
     labels = checked_labels(y, len(x), classes, values=x.is_cpu).to(x.device)
 
@@ -116,7 +116,7 @@ def certify(
     `property` is a ready-made name, a YAML file, a mapping like such a file, or a formula.
     `eps`, `clip` and `norm`, where given, take the place of those in its region.
     """
-    ball = {"eps": eps, "clip": clip, "norm": norm}
+    ball: dict[str, Any] = {"eps": eps, "clip": clip, "norm": norm}
     stated = read_property(property, **{key: v for key, v in ball.items() if v is not None})
     verifier = Verifier(method, attack, timeout, batch_size, memory_budget, seed)
     return verifier(model, x, y, stated, progress)

@@ -5,6 +5,9 @@ defaults:
 
 hydra:
   output_subdir: null
+  callbacks:
+    fresh_sweep:
+      _target_: certtrain.cli.app.FreshSweep
   run:
     dir: .
   sweep:

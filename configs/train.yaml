@@ -34,7 +34,7 @@ validation:
   attack: {steps: 20, restarts: 1}
 
 trainer:  # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE
-  max_epochs: 40
+  max_epochs: 60
   max_steps: -1
   max_time: null
   accelerator: auto

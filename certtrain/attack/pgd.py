@@ -9,7 +9,9 @@ from torch import Tensor
 from certtrain.settings import count, number
 from certtrain.spec import Region
 
-Score = Callable[[Tensor], Tensor]  # points [batch, ...] -> [batch]; lower is worse
+# Maps points [batch, ...] to their scores [batch], lower being worse, and to a function that gives
+# the gradient there.
+Score = Callable[[Tensor], tuple[Tensor, Callable[[], Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,12 @@ class PGD:
         points = worst = start
         lowest = start.new_full((len(start),), torch.inf, dtype=torch.float64)
         for step in range(self.steps + 1):
-            is_last = step == self.steps
-            with torch.set_grad_enabled(not is_last):
-                variable = points.detach().requires_grad_(not is_last)
-                scores = score(variable)
-            lower = scores.detach() < lowest
+            scores, gradient = score(points)
+            lower = scores < lowest
             worst = torch.where(lower.view(-1, *[1] * (start.ndim - 1)), points, worst)
-            lowest = torch.where(lower, scores.detach(), lowest)
-            if not scores.requires_grad:
-                break
-            (gradient,) = torch.autograd.grad(scores, variable, torch.ones_like(scores))
-            move = region.steepest(gradient.nan_to_num())
-            points = region.project(points.sub(move, alpha=self._size(step)))
+            lowest = torch.where(lower, scores, lowest)
+            if step < self.steps:
+                points = region.project(
+                    points.sub(region.steepest(gradient()), alpha=self._size(step))
+                )
         return worst, lowest

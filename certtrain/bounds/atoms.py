@@ -16,15 +16,13 @@ from certtrain.spec import Box, Claim, Formula, Region
 def atom_bounds(bounder: Bounder, graph: Graph, claim: Claim, formula: Formula) -> Bound:
     """Lower bounds [batch, atoms] over each sample's region, in float64. Differentiable."""
     lower, unstable = _part(bounder, graph, claim.region, formula, claim.label, "")
-    if formula.blocks.keys() & {"x0", "y0", "p0"}:
-        # The outputs at the data point are subject to rounding too.
-        exact = Interval(bounder.memory_budget, bounder.rigorous)
-        point = Box(claim.x0, claim.x0)
-        lower = lower + _part(exact, graph, point, formula, claim.label, "0").lower
-    constant = formula.constant
-    if bounder.rigorous:
-        constant = constant - 4 * torch.finfo(constant.dtype).eps * (constant.abs() + lower.abs())
-    return Bound(lower + constant, unstable)
+    if not bounder.rigorous:
+        return Bound(lower + claim.fixed_part(formula), unstable)
+    # The outputs at the data point are subject to rounding too.
+    exact, point = Interval(bounder.memory_budget, rigorous=True), Box(claim.x0, claim.x0)
+    lower = lower + _part(exact, graph, point, formula, claim.label, "0").lower
+    room = 4 * torch.finfo(lower.dtype).eps * (formula.constant.abs() + lower.abs())
+    return Bound(lower + formula.constant - room, unstable)
 
 
 def _part(

@@ -13,6 +13,7 @@ from torch import Tensor
 from certtrain.bounds.backward import neuron_radii, relaxed_node, source_node
 from certtrain.bounds.bounder import Bounder
 from certtrain.bounds.enclosure import Enclosure, Sweep
+from certtrain.bounds.sketch import sketched_start
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import ONE_TO_ONE, Relu
 
@@ -37,20 +38,19 @@ class Dual(Bounder):
 
     def linearise(self, sweep: Sweep, budget: int) -> tuple[Graph, Tensor]:
         radius = sweep.enclosures[-1].radius
-        linear = [*sweep.graph.nodes[: sweep.source], source_node(radius, sweep.is_box)]
         screen = radius.is_cpu if self.screen is None else self.screen
+        linear = _Linearised(sweep, screen, budget)
         count = radius.new_zeros(len(radius), dtype=torch.long)
         for index in range(sweep.source + 1, len(sweep.graph.nodes)):
             node = sweep.graph.nodes[index]
             if isinstance(node.op, Relu):
-                enclosure = _tightened(sweep, linear, node.inputs[0], screen, budget)
-                node, unstable = _relax(sweep, node, enclosure)
+                node, unstable = _relax(sweep, node, linear.tightened(node.inputs[0]))
                 count = count + unstable.flatten(1).sum(1)
             else:
                 # An over-estimate only screens, and stable neurons carry no gradient through it.
                 sweep.push_affine(index, radius_gradient=sweep.is_exact(index))
-            linear.append(node)
-        return Graph(tuple(linear)), count
+            linear.nodes.append(node)
+        return Graph(tuple(linear.nodes)), count
 
 
 def _relax(sweep: Sweep, node: Node, enclosure: Enclosure) -> tuple[Node, Tensor]:
@@ -67,21 +67,37 @@ def _relax(sweep: Sweep, node: Node, enclosure: Enclosure) -> tuple[Node, Tensor
     return relaxed_node(node, slope, noise), unstable
 
 
-def _tightened(
-    sweep: Sweep, linear: list[Node], index: int, screen: bool, budget: int
-) -> Enclosure:
-    """A node's enclosure, with the radius from rows wherever its sign is in doubt."""
-    centre, radius, error = enclosure = sweep.enclosures[index]
-    if sweep.is_exact(index):
-        return enclosure
-    in_doubt = centre.abs() < (radius if error is None else radius + error) if screen else None
+class _Linearised:
+    """The part of the network that has been made linear so far."""
 
-    def tight_radius(index: int, wanted: Tensor | None) -> Tensor:
-        op, inputs, _ = linear[index]
+    def __init__(self, sweep: Sweep, screen: bool, budget: int) -> None:
+        self.sweep, self.screen, self.budget = sweep, screen, budget
+        source = source_node(sweep.enclosures[-1].radius, sweep.is_box)
+        self.nodes = [*sweep.graph.nodes[: sweep.source], source]
+        self.sketch = sketched_start(sweep) if screen else None
+
+    def tightened(self, index: int) -> Enclosure:
+        """A node's enclosure, with the radius from rows wherever its sign is in doubt."""
+        centre, radius, error = enclosure = self.sweep.enclosures[index]
+        if self.sweep.is_exact(index):
+            return enclosure
+        if not self.screen:
+            return Enclosure(centre, self._radius(self.nodes, index, None), error)
+        size = centre.detach().abs() if error is None else centre.detach().abs() - error
+        if not self.sketch:
+            return Enclosure(centre, self._radius(self.nodes, index, size < radius), error)
+        start = self.sweep.source
+        sketched = [*self.nodes[:start], *self.sketch, *self.nodes[start + 2 :]]
+        with torch.no_grad():
+            radius = radius.minimum(self._radius(sketched, index, size < radius))
+        in_doubt = size < radius
+        radius = self._radius(self.nodes, index, in_doubt).where(in_doubt, radius)
+        return Enclosure(centre, radius, error)
+
+    def _radius(self, nodes: list[Node], index: int, wanted: Tensor | None) -> Tensor:
+        op, inputs, _ = nodes[index]
         if isinstance(op, ONE_TO_ONE):
-            wanted = None if wanted is None else wanted.reshape(-1, *linear[inputs[0]].shape)
-            return op.spread(tight_radius(inputs[0], wanted))
-        graph = Graph(tuple(linear[: index + 1]))
-        return neuron_radii(graph, sweep.enclosures[index].radius, wanted, budget)
-
-    return Enclosure(centre, tight_radius(index, in_doubt), error)
+            wanted = None if wanted is None else wanted.reshape(-1, *nodes[inputs[0]].shape)
+            return op.spread(self._radius(nodes, inputs[0], wanted))
+        estimate = self.sweep.enclosures[index].radius
+        return neuron_radii(Graph(tuple(nodes[: index + 1])), estimate, wanted, self.budget)

@@ -4,12 +4,14 @@ A layer's rows form a grid of [sites, channels]. A tile is a rectangle of work f
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import log2
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 # Beyond this share of wanted rows, computing them all from shared coefficients is cheaper.
 _DENSE_SHARE = 0.6
@@ -90,7 +92,11 @@ def fill(
     tiles = cover(grid, wanted, capacity)
     if len(tiles) <= 1:
         return _written(grid, tiles, compute, tensors)
-    return _Recomputed.apply(grid, tiles, wanted is not None, compute, capacity, *tensors)
+    if wanted is not None:
+        return _Recomputed.apply(grid, tiles, compute, capacity, *tensors)
+    if torch.is_grad_enabled():
+        compute = partial(checkpoint, compute, use_reentrant=False, preserve_rng_state=False)
+    return _written(grid, tiles, compute, tensors)
 
 
 def _written(
@@ -103,17 +109,18 @@ def _written(
 
 
 class _Recomputed(torch.autograd.Function):
+    """Like `checkpoint`, but redoes only the rows that have a gradient: the unstable ones."""
+
     @staticmethod
     def forward(
         ctx: Any,
         grid: Tensor,
         tiles: list[Tile],
-        screened: bool,
         compute: Compute,
         capacity: int,
         *tensors: Tensor,
     ) -> Tensor:
-        ctx.screened, ctx.compute, ctx.capacity = screened, compute, capacity
+        ctx.compute, ctx.capacity = compute, capacity
         ctx.save_for_backward(*tensors)
         return _written(grid, tiles, compute, tensors)
 
@@ -121,17 +128,16 @@ class _Recomputed(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         (gradient,) = outputs
-        needs = ctx.needs_input_grad[5:]
+        needs = ctx.needs_input_grad[4:]
         tensors = [
             t.detach().requires_grad_(need)
             for t, need in zip(ctx.saved_tensors, needs, strict=True)
         ]
-        # Only rows that turned out unstable have a gradient: often far fewer than were screened.
-        tiles = cover(gradient, gradient != 0 if ctx.screened else None, ctx.capacity)
+        tiles = cover(gradient, gradient != 0, ctx.capacity)
         flat = F.pad(gradient.flatten(), (0, 1))
         for tile in tiles:
             with torch.enable_grad():
                 radii = ctx.compute(tile, tensors)
             if radii.requires_grad:
                 radii.backward(flat[tile.slots])
-        return (None,) * 5 + tuple(tensor.grad for tensor in tensors)
+        return (None,) * 4 + tuple(tensor.grad for tensor in tensors)

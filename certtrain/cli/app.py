@@ -11,6 +11,7 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -47,6 +48,16 @@ def launch(name: str) -> None:
             sys.exit(f"Error: {error}")
 
     task()
+
+
+class FreshSweep(Callback):
+    """Stops Hydra before it writes into the folder of an earlier multirun."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        try:
+            refuse_results(Path(config.hydra.sweep.dir), ["multirun.yaml"])
+        except InputError as error:
+            sys.exit(f"Error: {error}")
 
 
 def _job(config: DictConfig) -> Job:

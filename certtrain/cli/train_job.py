@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     module, data = _assemble(job, config)
     if resumed:
         resumed.check(config)
-    trainer = build_trainer(folder, config["trainer"], validates=len(data.validation) > 0)
+    trainer = build_trainer(folder, config["trainer"], data)
     if not in_place:
         claim_folder(folder, CONFIG_FILE, config)
 
@@ -41,10 +41,10 @@ def run(job: Job) -> None:
     print(f"on {config['data']['name']}: {data.train.describe()}")
     with wandb_logger(folder, config["wandb"], config) as trainer.logger:
         began = perf_counter()
-        trainer.fit(module, datamodule=data, ckpt_path=resumed and resumed.path)
+        trainer.fit(module, datamodule=data, ckpt_path=resumed.path if resumed else None)
         seconds = perf_counter() - began
         if "val" in module.reports:
-            print(f"\nOn the validation split:\n{module.reports['val']}")
+            print(f"\nAt the latest validation:\n{module.reports['val']}")
         if data.test:
             trainer.test(module, datamodule=data, verbose=False)
             _save_test(job, folder, module, {"data": config["data"], "train_seconds": seconds})
@@ -88,6 +88,7 @@ def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
         build.instance(config["scheduler"], "the scheduler", _partial_=True),
         _region_share(config["ramp"], property),
         seed,
+        count(config["trainer"]["log_every_n_steps"], "trainer.log_every_n_steps"),
         config,
     )
     objective = _objective(config["objective"], property)

@@ -23,10 +23,12 @@ class Refused(Op):
 class Builder:
     def __init__(self, x: Tensor, training: bool) -> None:
         self.training = training
+        self.dropped_out = False
         self.batch = len(x)
         self.nodes = [Node(Input(), (), tuple(x.shape[1:]))]
         # Holding each tensor keeps its id from being reused.
         self._bound: dict[int, tuple[Tensor, int, int]] = {}
+        self._casts: dict[int, tuple[Tensor, Tensor]] = {}
         self.bind(x, 0)
 
     def bind(self, tensor: Tensor, node: int) -> None:
@@ -48,6 +50,14 @@ class Builder:
     def constant(self, value: object) -> None:
         if self.varies(value):
             raise Unsupported("of two tensors that both depend on the input")
+
+    def note_cast(self, constant: Tensor, cast: Tensor) -> Tensor:
+        self._casts[id(cast)] = constant, cast
+        return cast
+
+    def before_cast(self, constant: Tensor) -> Tensor:
+        """A constant as it was before being rounded to the input's dtype."""
+        return self._casts.get(id(constant), (constant,))[0]
 
     def add(self, op: Op, *inputs: int, shape: Shape | None = None) -> int:
         """Appends a node, by default of its first input's shape, and returns its position."""

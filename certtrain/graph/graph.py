@@ -31,10 +31,13 @@ class Graph:
         return self.nodes[-1].shape
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self.activations(x)[-1]
+
+    def activations(self, x: Tensor) -> list[Tensor]:
         values = [x]
         for node in self.nodes[1:]:
             values.append(node.op(*[values[index] for index in node.inputs]))
-        return values[-1]
+        return values
 
     def tensors(self) -> list[Tensor]:
         return [tensor for node in self.nodes for tensor in node.op.tensors().values()]

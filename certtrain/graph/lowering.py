@@ -51,6 +51,7 @@ def _constant(builder: Builder, value: Tensor | float, x: Tensor, out: Tensor) -
         return torch.full((), value, dtype=torch.float64, device=x.device)
     if out.shape != x.shape or (value.ndim == x.ndim and len(value) != 1):
         raise Unsupported("with a constant that changes the shape or differs between samples")
+    value = builder.before_cast(value)
     return (value[0] if value.ndim == x.ndim else value).to(x.device, torch.float64)
 
 
@@ -211,13 +212,14 @@ def _dropout(
     training: bool = True,
     inplace: bool = False,
 ) -> int:
-    if training and p and not builder.training:
+    builder.dropped_out |= training and p > 0
+    if builder.dropped_out and not builder.training:
         raise Unsupported("that stays on in eval mode (pass training=self.training)")
     return builder.node_of(input)
 
 
 @lowers(named="view reshape flatten unflatten squeeze unsqueeze contiguous clone detach")
-@lowers(Tensor.to, Tensor.float, Tensor.double)
+@lowers(Tensor.to, Tensor.type_as, Tensor.float, Tensor.double)
 def _same_values(builder: Builder, out: Tensor, input: Tensor, *_: object, **__: object) -> int:
     if out.numel() != input.numel() or out.shape[:1] != (builder.batch,):
         raise Unsupported("that moves the batch axis")

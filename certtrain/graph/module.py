@@ -17,10 +17,11 @@ class GraphModule(nn.Module):
             for field, tensor in node.op.tensors().items():
                 name = f"{type(node.op).__name__.lower()}{index}_{field}"
                 self.names.append(name)
-                if isinstance(node.op, Weighted) and tensor.requires_grad:
-                    self.register_parameter(name, nn.Parameter(tensor.detach().clone()))
+                copy = tensor.detach().clone()
+                if isinstance(node.op, Weighted):
+                    self.register_parameter(name, nn.Parameter(copy, tensor.requires_grad))
                 else:
-                    self.register_buffer(name, tensor.detach().clone())
+                    self.register_buffer(name, copy)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.structure.with_tensors(getattr(self, name) for name in self.names)(x)

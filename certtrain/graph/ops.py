@@ -97,7 +97,7 @@ class Scale(Op):
     factor: Tensor
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return inputs[0] * self.factor.to(inputs[0].dtype)
+        return inputs[0] * self.factor.to(inputs[0])
 
     def spread(self, *radii: Tensor) -> Tensor:
         return radii[0] * self.factor.abs()
@@ -110,7 +110,7 @@ class Shift(Op):
     offset: Tensor
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return inputs[0] + self.offset.to(inputs[0].dtype)
+        return inputs[0] + self.offset.to(inputs[0])
 
     def spread(self, *radii: Tensor) -> Tensor:
         return radii[0]

@@ -7,7 +7,7 @@ small forward pass, and is repeated on every call rather than cached: a graph ca
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,7 @@ _METADATA = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "stride", "is_contiguous"),
     *("dtype", "is_floating_point", "device", "is_cuda", "is_nested", "layout"),
     *("requires_grad", "grad_fn", "register_hook", "retain_grad"),
+    *("new_tensor", "new_zeros", "new_ones", "new_full"),
 }
 
 
@@ -54,14 +55,17 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         builder, kwargs = self.builder, kwargs or {}
         varying = [value for value in _flatten((*args, *kwargs.values())) if builder.varies(value)]
-        if not varying or _name(function) in _METADATA:
+        name = _name(function)
+        if not varying or name in _METADATA:
             return function(*args, **kwargs)
+        if name in ("to", "type_as") and not builder.varies(args[0]):
+            return builder.note_cast(args[0], function(*args, **kwargs))
         self.refuse_stale(*varying)
         result = function(*args, **kwargs)
         try:
             builder.bind(result, self._lower(function, result, args, kwargs))
         except Unsupported as detail:
-            self._refuse(" ".join([f"`{_name(function)}`", *detail.args]), result, varying)
+            self._refuse(" ".join([f"`{name}`", *detail.args]), result, varying)
         return result
 
     def _lower(self, function: Any, result: Any, args: Any, kwargs: Any) -> int:
@@ -104,7 +108,13 @@ class _Recorder(TorchFunctionMode):
         return f"in {layer} ({type(module).__name__}{line})"
 
 
-def record(model: nn.Module, x: Tensor, training: bool = True) -> tuple[Graph, Tensor]:
+class Recording(NamedTuple):
+    graph: Graph
+    output: Tensor
+    dropped_out: bool  # whether dropout made `output` differ from the graph's
+
+
+def record(model: nn.Module, x: Tensor, training: bool = True) -> Recording:
     """Runs `model(x)` as it is, and returns its graph and its output.
 
     A BatchNorm in training mode updates its running statistics as usual, and enters the graph as
@@ -132,7 +142,7 @@ def record(model: nn.Module, x: Tensor, training: bool = True) -> tuple[Graph, T
             "tuples, dictionaries and TorchScript modules cannot be traced."
         )
     recorder.refuse_stale(output)
-    return builder.finish(builder.node_of(output)), output
+    return Recording(builder.finish(builder.node_of(output)), output, builder.dropped_out)
 
 
 @contextmanager
@@ -152,7 +162,7 @@ def trace(model: nn.Module, x: Tensor) -> Graph:
     """The graph of `model` in eval mode, for samples like those of `x`. Nothing is changed."""
     # Two samples, so that a constant cannot pass for something with a batch axis.
     with evaluating(model):
-        return record(model, x.new_zeros(2, *x.shape[1:]), training=False)[0]
+        return record(model, x.new_zeros(2, *x.shape[1:]), training=False).graph
 
 
 def checked_trace(model: nn.Module, x: Tensor) -> Graph:

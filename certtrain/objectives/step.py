@@ -20,10 +20,9 @@ class Step:
     def __init__(
         self, model: nn.Module, property: Property, x: Tensor, labels: Tensor, share: float = 1.0
     ) -> None:
-        self.graph, self.logits = record(model, x)
+        self.graph, self.logits, dropped_out = record(model, x)
         self.labels = labels
-        has_dropout = any(isinstance(m, nn.modules.dropout._DropoutNd) for m in model.modules())
-        self.claim = property.claim(x, labels, self.graph(x) if has_dropout else self.logits, share)
+        self.claim = property.claim(x, labels, self.graph(x) if dropped_out else self.logits, share)
         self._attacked: dict[tuple[PGD, Logic | None], tuple[Tensor, Tensor]] = {}
         self._bounds: dict[Bounder, Bound] = {}
 

@@ -1,7 +1,7 @@
 """A formula as tensors: all atoms in a few matrices, and the tree as a few batched reductions."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -33,14 +33,16 @@ class Block(NamedTuple):
             return result
         return torch.addcmul(result, values.gather(1, label[:, None]), self.at_label)
 
-    def rows(self, entries: int, label: Tensor) -> Tensor:
-        """The coefficients in full, [batch, atoms, entries]."""
-        rows = self.matrix.new_zeros(len(self.matrix), entries)
-        rows = rows.index_copy(1, self.columns, self.matrix).expand(len(label), -1, -1)
+    def rows(self, entries: int, label: Tensor, atoms: Tensor | slice = slice(None)) -> Tensor:
+        """The coefficients in full, [batch, atoms, entries]; `atoms` may differ between samples."""
+        rows = self.matrix[atoms]
+        if len(self.columns) < entries:
+            rows = rows.new_zeros(*rows.shape[:-1], entries).index_copy(-1, self.columns, rows)
+        rows = rows.expand(len(label), -1, -1)
         if self.at_label is None:
             return rows
-        places = label[:, None, None].expand(-1, len(self.matrix), 1)
-        return rows.scatter_add(2, places, self.at_label[:, None].expand_as(places))
+        places = label[:, None, None].expand(-1, rows.shape[1], 1)
+        return rows.scatter_add(2, places, self.at_label[atoms][..., None].expand_as(places))
 
 
 class Stage(NamedTuple):
@@ -61,15 +63,31 @@ class Formula:
     stages: tuple[Stage, ...]
     root: int
     has_implication: bool
-    all_vary: bool
+
+    def fixed_part(self, values: Mapping[str, Tensor], label: Tensor | None, batch: int) -> Tensor:
+        """The terms of the margins [batch, atoms] that no perturbation moves, given x0 and y0."""
+        return self._plus(self.constant.expand(batch, -1), ("y0", "p0", "x0"), values, label)
+
+    def with_moving_part(
+        self, fixed: Tensor, values: Mapping[str, Tensor], label: Tensor | None
+    ) -> Tensor:
+        return self._plus(fixed, ("y", "p", "x"), values, label)
 
     def margins(self, values: Mapping[str, Tensor], label: Tensor | None, batch: int) -> Tensor:
         """The atoms' margins [batch, atoms] in float64, given x, y, x0 and y0 as needed."""
-        margins = self.constant.new_zeros(batch, len(self.constant))
-        for name, block in self.blocks.items():
-            entries = values[name.replace("p", "y")].reshape(batch, -1).double()
-            margins = margins + block(entries.softmax(1) if "p" in name else entries, label)
-        return margins + self.constant
+        return self.with_moving_part(self.fixed_part(values, label, batch), values, label)
+
+    def _plus(
+        self,
+        start: Tensor,
+        names: Iterable[str],
+        values: Mapping[str, Tensor],
+        label: Tensor | None,
+    ) -> Tensor:
+        for name in filter(self.blocks.__contains__, names):
+            entries = values[name.replace("p", "y")].flatten(1).double()
+            start = start + self.blocks[name](entries.softmax(1) if "p" in name else entries, label)
+        return start
 
     def guard_truths(self, label: Tensor | None, batch: int) -> Tensor:
         if label is None:
@@ -123,7 +141,7 @@ def _tabulated(tree: Tree, has_implication: bool) -> Formula:
     names = [{name for name, _ in atom.margin.coefficients} for atom in atoms]
     varies = [bool(used & {"x", "y", "p"}) for used in names]
     return Formula(
-        blocks={name: _block(name, atoms) for name in sorted(set().union(*names), reverse=True)},
+        blocks={name: _block(name, atoms) for name in set().union(*names)},
         constant=torch.tensor([atom.margin.constant for atom in atoms], dtype=torch.float64),
         strict=torch.tensor([atom.strict for atom in atoms], dtype=torch.bool),
         varies=torch.tensor(varies, dtype=torch.bool),
@@ -132,7 +150,6 @@ def _tabulated(tree: Tree, has_implication: bool) -> Formula:
         stages=tuple(_stage(group, slots) for group in ordered),
         root=slots[tree],
         has_implication=has_implication,
-        all_vary=all(varies),
     )
 
 

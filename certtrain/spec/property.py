@@ -56,10 +56,12 @@ class Claim:
         text, constants = self.property.text, self.property.constants
         return compile_formula(text, shapes, constants, implication, self.x0.device)
 
+    def fixed_part(self, formula: Formula) -> Tensor:
+        return formula.fixed_part({"x0": self.x0, "y0": self.y0}, self.label, len(self))
+
     def margins(self, formula: Formula, x: Tensor, y: Tensor) -> Tensor:
         """The margins [batch, atoms] at the points `x`, whose outputs are `y`."""
-        values = {"x": x, "y": y, "x0": self.x0, "y0": self.y0}
-        return formula.margins(values, self.label, len(self))
+        return formula.with_moving_part(self.fixed_part(formula), {"x": x, "y": y}, self.label)
 
 
 def checked_labels(labels: Any, samples: int, classes: int | None, values: bool = True) -> Tensor:

@@ -1,7 +1,6 @@
 """The sets of inputs that a property speaks of, one for each sample of a batch."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, Self
 
 import torch
@@ -47,11 +46,11 @@ class Box:
     upper: Tensor
     is_box = True
 
-    @cached_property
+    @property
     def centre(self) -> Tensor:
         return (self.lower + self.upper) / 2
 
-    @cached_property
+    @property
     def radius(self) -> Tensor:
         return (self.upper - self.lower) / 2
 

@@ -175,7 +175,8 @@ class TermReader:
 
     def _entry(self, base: Any, node: ast.expr, scope: Scope) -> Any:
         if isinstance(node, ast.Slice):
-            ends = [end and self.value(end, scope) for end in (node.lower, node.upper, node.step)]
+            limits = node.lower, node.upper, node.step
+            ends: list[Any] = [end and self.value(end, scope) for end in limits]
             if any(end is not None and type(end) is not int for end in ends) or ends[2] == 0:
                 self.fail(node, "a slice takes whole numbers")
             return tuple(self.items(node, base)[slice(*ends)])

@@ -31,6 +31,7 @@ class Plan:
     rate_factor: Callable[[float], float] = Ramp(1, 1, 0)  # noqa: RUF009
     region_share: Callable[[float], float] = Ramp(1, 1, 0)  # noqa: RUF009
     seed: int = 0
+    log_every: int = 1  # steps
     config: Mapping[str, Any] = field(default_factory=dict)  # plain data, saved in checkpoints
 
 
@@ -78,7 +79,7 @@ class RobustModule(LightningModule):
         share = self.plan.region_share(epoch)
         step = Step(self.model, self.property, *batch, share)
         loss, terms = self.objective(step, epoch)
-        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+        if (self.global_step + 1) % self.plan.log_every == 0:
             self._log_step(step, loss, terms, share)
         return loss
 

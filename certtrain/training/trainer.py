@@ -18,6 +18,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from certtrain.errors import InputError, first_line
 from certtrain.formats import checkpoint
+from certtrain.training.data import TensorData
 
 CHECKPOINTS = "checkpoints"
 
@@ -72,12 +73,17 @@ def wandb_logger(
         run.finish(exit_code=int(failed))
 
 
-def build_trainer(folder: Path, settings: Mapping[str, Any], validates: bool) -> Trainer:
+def build_trainer(folder: Path, settings: Mapping[str, Any], data: TensorData) -> Trainer:
     """`settings` are arguments of Lightning's Trainer. It has no logger yet."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.*LeafSpec|.*is smaller than")
+    validates = len(data.validation) > 0
     options = {"limit_val_batches": int(validates), **settings}
+    # Lightning counts an epoch that was cut short as done, so the length of a run is in steps.
+    steps = options["max_epochs"] * data.steps_per_epoch
+    limit = options.get("max_steps", -1)
+    options |= {"max_epochs": -1, "max_steps": steps if limit == -1 else min(steps, limit)}
     if options.get("accelerator", "auto") == "auto":  # certificates need float64, which MPS lacks
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -65,9 +65,9 @@ class Verifier:
     ) -> Report:
         """Certifies the model as it is in eval mode, and leaves it untouched."""
         verdicts: list[Verdict] = []
-        with _undisturbed(model):
+        with _full_precision():
             graph, x, labels, prototype = _prepared(model, x, labels, property)
-            with tqdm(total=len(x), unit="sample", disable=not progress) as bar:
+            with evaluating(model), tqdm(total=len(x), unit="sample", disable=not progress) as bar:
                 for batch in self._batches(model, graph, x, labels, property, prototype):
                     verdicts.extend(batch)
                     bar.update(len(batch))
@@ -133,14 +133,13 @@ def _isolated(stage: Stage, problem: Problem, samples: Tensor) -> list[Finding]:
 
 
 @contextmanager
-def _undisturbed(model: nn.Module) -> Iterator[None]:
-    """Eval mode at full precision, whatever the caller has switched on."""
+def _full_precision() -> Iterator[None]:
+    """Undoes whichever modes the caller has switched on."""
     with (
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
-        evaluating(model),
     ):
         yield
 

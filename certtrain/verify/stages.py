@@ -42,9 +42,12 @@ class Problem:
         if formula.has_implication:
             idle = claim.formula("vacuous")
             vacuous = holds(idle, claim.margins(idle, points, outputs), claim.label)
+        # A side of the region may be too narrow for the dtype; its nearest number then counts.
+        nearest = claim.region.inside(self.dtype).project(points) == points
+        inside = claim.region.contains(points) | nearest.flatten(1).all(1)
         columns = (
             outputs.isfinite().all(1).tolist(),
-            (~met & claim.region.contains(points)).tolist(),
+            (~met & inside).tolist(),
             signed_margin(formula, margins, claim.label).tolist(),
             vacuous.tolist(),
             points.cpu(),

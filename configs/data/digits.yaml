@@ -1,5 +1,6 @@
 name: digits
 classes: 10
+learning_rate: 0.01  # for Adam: an epoch has only 25 steps
 clip: [0, 1]
 normalize: null
 validation: 0.1  # samples, or a share below 1, held out of the training split

@@ -1,3 +1,3 @@
 _target_: torch.optim.Adam
-lr: 0.003
+lr: ${oc.select:data.learning_rate,0.003}
 weight_decay: 0.0

@@ -1,0 +1,204 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from certtrain.settings import CONFIG_DIR
+from certtrain.training import RobustModule
+from tests.data.test_sources import write_idx
+
+OWN_MODEL = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, classes, width=12):
+        super().__init__()
+        self.first, self.norm = nn.Linear(64, width), nn.BatchNorm1d(width)
+        self.drop, self.last = nn.Dropout(0.2), nn.Linear(width, classes)
+
+    def forward(self, x):
+        return self.last(self.drop(self.norm(self.first(x.flatten(1))).relu()))
+"""
+
+
+def stored(run, name="last"):
+    return torch.load(f"{run}/checkpoints/{name}.ckpt", weights_only=True)
+
+
+def choices(*groups):
+    return [f"{g}={path.stem}" for g in groups for path in sorted((CONFIG_DIR / g).glob("*.yaml"))]
+
+
+@pytest.mark.parametrize(
+    "choice", choices("objective", "property", "model", "optimizer", "scheduler", "ramp")
+)
+def test_every_choice_trains(train, choice):
+    train(choice, "output_dir=run", "data.limit=50", "batch_size=10")
+    contents = stored("run")
+    assert contents["global_step"] == 4
+    assert all(tensor.isfinite().all() for tensor in contents["state_dict"].values())
+    assert Path("run/checkpoints/best.ckpt").exists()
+
+
+@pytest.mark.parametrize("choice", choices("experiment"))
+def test_every_experiment_runs(train, choice):
+    write_idx(Path("idx"))
+    train(choice, "data.root=idx", "data.validation=2", "output_dir=run", "trainer.max_epochs=1")
+    assert stored("run")["global_step"] == 1
+
+
+def test_the_papers_recipe(command, monkeypatch):
+    jobs = []
+    monkeypatch.setattr("certtrain.cli.train_job.run", jobs.append)
+    command("train", "experiment=wong_kolter_fashion")
+    config = jobs[0].config
+    assert (config["data"]["name"], config["eps"], config["clip"]) == ("fashion_mnist", 0.1, None)
+    assert (config["optimizer"]["lr"], config["batch_size"]) == (0.001, 50)
+    assert (config["ramp"]["start"], config["trainer"]["max_epochs"]) == (0.05, 100)
+
+
+def test_terms_are_added_and_reweighted_from_the_command_line(train):
+    train(
+        "objective=[pgd,godel,certified_logic]",
+        "objective.pgd.weight={start:0,end:1,epochs:1}",
+        "objective.godel.weight=balanced",
+        "objective.godel.logic.implication=residuum",
+        "objective.certified_logic.logic=product",
+        "property=clothing_footwear",
+        "output_dir=run",
+    )
+    terms = stored("run")["certtrain"]["config"]["objective"]
+    assert set(terms) == {"pgd", "godel", "certified_logic", "cross_entropy"}
+    assert stored("run")["state_dict"]["objective.balanced.0.norms"][0] > 0
+
+
+@pytest.mark.parametrize("stop", ["killed", "trainer.max_steps=7", "trainer.max_epochs=2"])
+def test_resuming_is_exact(train, monkeypatch, stop):
+    Path("resumed_net.py").write_text(OWN_MODEL)
+    common = (
+        *("model._target_=resumed_net.Net", "objective=[wong_kolter,dl2]", "batch_size=20"),
+        *(
+            "objective.dl2.weight=balanced",
+            "ramp.start=0.05",
+            "ramp.epochs=3",
+            "scheduler.epochs=4",
+        ),
+    )
+    shares, real, fatal = {}, RobustModule.training_step, []
+
+    def watched(self, *args):
+        if self.global_step in fatal:
+            raise MemoryError
+        share = self.plan.region_share(self.global_step / self.plan.steps_per_epoch)
+        assert shares.setdefault(self.global_step, share) == share
+        return real(self, *args)
+
+    monkeypatch.setattr(RobustModule, "training_step", watched)
+    train(*common, "trainer.max_epochs=4", "output_dir=whole")
+    if stop == "killed":
+        fatal.append(12)
+        with pytest.raises(SystemExit):
+            train(*common, "trainer.max_epochs=4", "output_dir=parts")
+        fatal.clear()
+    else:
+        train(*common, stop, "output_dir=parts")
+    assert 0 < stored("parts")["global_step"] < 20
+    train(*common, "trainer.max_epochs=4", "resume=parts/checkpoints/last.ckpt")
+    assert (shares[0], shares[19], stored("parts")["global_step"]) == (0.5, 1, 20)
+    torch.testing.assert_close(
+        stored("parts")["state_dict"], stored("whole")["state_dict"], rtol=0, atol=0
+    )
+
+
+def test_resuming_with_other_settings_is_refused(train):
+    train("eps=0.05", "output_dir=run")
+    with pytest.raises(SystemExit, match=r"It had eps=0\.05"):
+        train("resume=run/checkpoints/last.ckpt")
+
+
+def test_a_run_never_overwrites_another(train):
+    train("output_dir=run")
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    with pytest.raises(SystemExit, match="already holds a run"):
+        train("output_dir=run", "seed=1")
+    assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+
+def leet(what, folder):
+    command = [sys.executable, "-m", "wandb", "leet", what, str(folder)]
+    return subprocess.check_output(command, text=True)
+
+
+def test_a_sweep_has_one_wandb_run_for_each_job(train):
+    options = "wandb.mode=null", "trainer.log_every_n_steps=1", "test=20", "objective=combined"
+    train("--multirun", "seed=3,4", "output_dir=sweep", *options)
+    for job, seed in (("0", 3), ("1", 4)):
+        (run,) = Path("sweep", job, "wandb").glob("offline-run-*")
+        config = json.loads(leet("summary", run))["config"]
+        assert (config["seed"], config["eps"], config["clip"]) == (seed, 0.1, [0, 1])
+        assert yaml.safe_load(Path("sweep", job, "train.yaml").read_text())["seed"] == seed
+    with pytest.raises(SystemExit, match="sweep already holds"):
+        train("--multirun", "seed=5,6", "output_dir=sweep")
+    history = leet("history", run)
+    for key in (
+        *("loss/wong_kolter", "loss/dl2", "loss/product", "loss/cross_entropy", "eps"),
+        *("train/samples_per_second", "train/unstable_relus", "val/holds_at_random_point"),
+        *(f"val/{kind}_accuracy" for kind in ("clean", "attacked", "certified")),
+    ):
+        assert f'"{key}"' in history
+    assert [row.split("|")[1] for row in Path("sweep/summary.md").read_text().splitlines()[2:]] == [
+        " `seed=3` ",
+        " `seed=4` ",
+    ]
+
+
+def test_without_a_login_wandb_is_offline(train, monkeypatch, capsys, tmp_path):
+    for name in ("WANDB_MODE", "WANDB_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+    train("output_dir=run", "wandb.mode=null")
+    assert "wandb sync" in capsys.readouterr().out
+    assert list(Path("run/wandb").glob("offline-run-*"))
+
+
+def test_collapse_and_vacuity_are_called_out(train, capsys):
+    collapse = "objective=dl2", "objective.dl2.weight=1e6", "data.validation=100"
+    train(*collapse, "property.formula='all(y[0] > v + 1 for v in y[1:])'")
+    assert "Accuracy is at chance level" in capsys.readouterr().out
+    train("objective=dl2", "property.formula='implies(y[0] > 1000, y[1] > 0)'")
+    assert "holds only vacuously: its premise" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["eps=-1"], "eps must be"),
+        (["clip=[0,0.5]"], "outside clip"),
+        (["data=npz"], "needs data.path"),
+        (["data=npz", "data.path=absent.npz"], "no file"),
+        (["model._target_=nowhere.Net"], "Cannot import"),
+        (["model._target_=torch.nn.GELU"], "`gelu` is not supported"),
+        (["property.formula='y[10] > 0'"], "index from 0 to 9"),
+        (["property=absent.yaml"], "Cannot read"),
+        (["optimizer.lr=-1"], "learning rate"),
+        (["trainer.max_epochs=0"], "max_epochs"),
+        (["batch_size=0"], "batch_size"),
+        (["objective.wong_kolter.weight=heavy"], "weight"),
+        (["+trainer.precision=bf16-mixed"], "float32"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_no_folder(train, overrides, message):
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        train(*overrides, "output_dir=run")
+    assert not Path("run").exists()
+
+
+def test_divergence_stops_the_run(train):
+    with pytest.raises(SystemExit, match="NaN"):
+        train("optimizer=sgd", "optimizer.lr=1e30", "output_dir=run")
+    assert not Path("run/checkpoints/last.ckpt").exists()

@@ -37,7 +37,10 @@ class Network:
         for index in range(len(nodes) - 1, 0, -1):
             rows, (op, inputs, shape) = pending.pop(index), nodes[index]
             if isinstance(op, Relu):
-                rows = rows.masked_by(stored(values[index], shape).sign()[:, None])
+                active = stored(values[index], shape)[:, None]
+                rows = replace(
+                    rows, values=torch.ops.aten.threshold_backward(rows.values, active, 0)
+                )
             else:
                 rows = transpose(op, rows, nodes[inputs[0]].shape)
             for parent in inputs:

@@ -14,7 +14,7 @@ from certtrain.bounds.transpose import transpose
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Conv, Linear, Op, Shift
 
-_COPIES_PER_NODE = 3  # a row, its absolute value and its product with the slopes
+_COPIES_PER_NODE = 2  # a row, and its absolute value or gradient
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ from certtrain.objectives import Counterexample, CrossEntropy, Objective, Step
 from certtrain.spec import read_property
 
 EPS, BATCH = 0.1, 50
-ATTACKS = PGD(steps=10, restarts=1), PGD(steps=20, restarts=4)
+ATTACKS = PGD(steps=10, restarts=1), PGD(steps=20, restarts=10)  # our default, and the peer's
 CONSTRAINTS = {
     "classification": "ClassificationRobustnessConstraint",
     "standard_robustness": "StandardRobustnessConstraint",

@@ -128,8 +128,8 @@ def test_a_run_never_overwrites_another(train):
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
 
-def leet(what, folder):
-    command = [sys.executable, "-m", "wandb", "leet", what, str(folder)]
+def leet(*arguments):
+    command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
     return subprocess.check_output(command, text=True)
 
 
@@ -143,7 +143,7 @@ def test_a_sweep_has_one_wandb_run_for_each_job(train):
         assert yaml.safe_load(Path("sweep", job, "train.yaml").read_text())["seed"] == seed
     with pytest.raises(SystemExit, match="sweep already holds"):
         train("--multirun", "seed=5,6", "output_dir=sweep")
-    history = leet("history", run)
+    history = leet("history", run, "--keys", "*")
     for key in (
         *("loss/wong_kolter", "loss/dl2", "loss/product", "loss/cross_entropy", "eps"),
         *("train/samples_per_second", "train/unstable_relus", "val/holds_at_random_point"),

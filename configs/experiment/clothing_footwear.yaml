@@ -12,11 +12,11 @@ objective:
   certified_logic:
     logic: smooth
     method: ibp
-    weight: 1.0
+    weight: 1.5
 optimizer:
   lr: 0.002
 ramp:
   epochs: 3
 trainer:
-  max_epochs: 30
+  max_epochs: 40
   check_val_every_n_epoch: 5

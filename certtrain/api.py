@@ -52,7 +52,7 @@ def margins(
         ball.check(x)
     own = x.to(prototype.dtype)
     graph = record(model, own).graph if training else trace(model, own)
-    classes = check_outputs(graph)
+    classes = check_outputs(graph, classifies=True)
     labels = checked_labels(y, len(x), classes, values=x.is_cpu).to(x.device)
 
     result = torch.promote_types(x.dtype, prototype.dtype)

@@ -8,7 +8,7 @@ defaults:
 checkpoint: null
 weights: null  # a plain state dict, with model=NAME and data=NAME
 
-# What is left as null or `auto` here is as it was in training.
+# The data, the property and whatever is `auto` here are as they were in training.
 data:
   root: null
   path: null

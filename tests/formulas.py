@@ -58,7 +58,7 @@ def _formula(rng, names, depth):
 
 
 def random_formula(seed, names=("x", "y", "y", "y0", "x0")):
-    return _formula(random.Random(seed), names, depth=3)
+    return f"({_formula(random.Random(seed), names, depth=3)} and len(group) > 0)"
 
 
 def python_truth(text, **values):

@@ -1,7 +1,7 @@
 """What all bound methods share: linearise the network, then pass the rows backward through it."""
 
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import torch
@@ -47,8 +47,9 @@ class Bounder:
     rigorous: bool = False
 
     def __post_init__(self) -> None:
-        if self.memory_budget is not None and not self.memory_budget > 0:
-            raise InputError(f"memory_budget is in megabytes above 0, not {self.memory_budget}.")
+        budget = self.memory_budget
+        if budget is not None and not (isinstance(budget, int | float) and 0 < budget < inf):
+            raise InputError(f"memory_budget is a number of megabytes above 0, not {budget!r}.")
 
     def linearise(self, sweep: Sweep, budget: int) -> tuple[Graph, Tensor]:
         """Completes the sweep. Returns a graph without ReLUs, and the unstable counts."""

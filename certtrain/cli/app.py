@@ -34,9 +34,7 @@ class Job:
 
 def launch(name: str) -> None:
     """Runs `run(job)` of `certtrain.cli.<name>_job` for each job on the command line."""
-    # Hydra would look for `property=my.yaml` in its own config group.
-    own_file = re.compile(r"^property=(?=.*\.ya?ml['\"]?$)", re.IGNORECASE)
-    sys.argv[1:] = [own_file.sub("property_file=", argument) for argument in sys.argv[1:]]
+    sys.argv[1:] = map(_for_hydra, sys.argv[1:])
 
     @hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")
     def task(config: DictConfig) -> None:
@@ -48,6 +46,12 @@ def launch(name: str) -> None:
             sys.exit(f"Error: {error}")
 
     task()
+
+
+def _for_hydra(argument: str) -> str:
+    """A property may come from a file or a checkpoint, where Hydra cannot see it or its keys."""
+    argument = re.sub(r"(?i)^property=(?=.*\.ya?ml['\"]?$)", "property_file=", argument)
+    return re.sub(r"^\+?property\.", "++property.", argument)
 
 
 class FreshSweep(Callback):

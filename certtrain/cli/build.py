@@ -16,7 +16,8 @@ from certtrain.cli.app import Config, Job
 from certtrain.data import Samples
 from certtrain.errors import InputError, first_line
 from certtrain.spec import Property, read_property
-from certtrain.spec.reading import property_settings
+from certtrain.spec.reading import PARTS, mentions, property_settings
+from certtrain.verify import Report
 
 DEFAULT_EPS = 0.1
 AUTO = "auto"
@@ -38,8 +39,11 @@ def anchored(data: Mapping[str, Any]) -> Config:
     return {**data, **{key: str(Path(str(p)).expanduser().resolve()) for key, p in paths.items()}}
 
 
-def build_model(config: Mapping[str, Any], data: Mapping[str, Any], samples: Samples) -> nn.Module:
+def build_model(job: Job, data: Mapping[str, Any], samples: Samples) -> nn.Module:
     """The target is also given those of input_shape, classes and normalize that it names."""
+    config = job.config["model"]
+    if "model._target_" in job.overridden:  # the default model's own settings do not carry over
+        config = {key: value for key, value in config.items() if f"model.{key}" in job.overridden}
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # where the user's own module is likely to be
     try:
@@ -54,9 +58,7 @@ def build_model(config: Mapping[str, Any], data: Mapping[str, Any], samples: Sam
         "classes": data.get("classes") or int(samples.labels.max()) + 1,
         "normalize": data.get("normalize"),
     }
-    # `hidden` is left over from the default model when only the target is replaced.
-    given = {key: value for key, value in config.items() if key != "hidden" or key in named}
-    model = instance({**{k: v for k, v in offered.items() if k in named}, **given}, "the model")
+    model = instance({**{k: v for k, v in offered.items() if k in named}, **config}, "the model")
     if not isinstance(model, nn.Module):
         raise InputError(f"model._target_ must give a torch.nn.Module, not {type(model).__name__}.")
     return model
@@ -69,18 +71,20 @@ def data_clip(data: Mapping[str, Any], samples: Samples) -> Any:
 def stated_property(job: Job, fallback: Mapping[str, Any] | None = None) -> Config:
     """The property's settings from a file, a config group or `fallback`, with any overrides."""
     settings = dict(job.config.get("property") or {})
-    if job.config["property_file"] is None and job.choices.get("property") is not None:
-        base = {"name": job.choices["property"]}
+    changed = {key.split(".")[1] for key in job.overridden if key.startswith("property.")}
+    if own_file := job.config["property_file"]:
+        base = property_settings(Path(own_file).expanduser())
+    elif job.choices.get("property") is not None:
+        base = {"name": job.choices["property"], **settings}
     else:
-        own_file = job.config["property_file"]
-        base = property_settings(Path(own_file).expanduser() if own_file else fallback or {})
-        changed = {key.split(".")[1] for key in job.overridden if key.startswith("property.")}
-        settings = {key: value for key, value in settings.items() if key in changed}
-    return {
-        **base,
-        **({"name": "custom"} if "property.formula" in job.overridden else {}),
-        **settings,
-    }
+        base = dict(fallback or {})
+    changes = {key: value for key, value in settings.items() if key in changed}
+    if "formula" in changes:  # the constants of the formula that it replaces go with it
+        kept = [key for key in base if key in PARTS or mentions(str(changes["formula"]), key)]
+        base = {key: base[key] for key in kept} | {"name": "custom"}
+    if isinstance(base.get("region"), dict) and isinstance(changes.get("region"), dict):
+        changes["region"] = base["region"] | changes["region"]
+    return base | changes
 
 
 def build_property(job: Job, stated: Mapping[str, Any], defaults: Mapping[str, Any]) -> Property:
@@ -89,6 +93,8 @@ def build_property(job: Job, stated: Mapping[str, Any], defaults: Mapping[str, A
 
 
 def build_attack(settings: Mapping[str, Any] | None) -> PGD | None:
+    if settings and not isinstance(settings, Mapping):
+        raise InputError("Set the attack as attack.steps=N attack.restarts=N, or attack=null.")
     return (
         instance({"_target_": "certtrain.attack.PGD", **settings}, "the attack")
         if settings
@@ -111,3 +117,9 @@ def describe(property: Property) -> str:
         return f"{property.name} on a fixed box"
     clip = "no clipping" if region["clip"] is None else f"clipped to {region['clip']}"
     return f"{property.name} at eps {region['eps']:g} (L-{region['norm']}, {clip})"
+
+
+def fail_on_errors(report: Report) -> None:
+    if failed := [verdict for verdict in report.verdicts if verdict.answer == "ERROR"]:
+        first = f"sample {failed[0].index}: {failed[0].reason}"
+        sys.exit(f"Error on {len(failed)} of the samples ({first}); see verdicts.csv.")

@@ -1,6 +1,5 @@
 """One run of the certify command."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from certtrain.formats import checkpoint
 from certtrain.settings import count
 from certtrain.spec import Property
 from certtrain.verify import Verifier
-from certtrain.verify.files import FILES, VERDICTS, write_report
+from certtrain.verify.files import FILES, write_report
 
 CONFIG_FILE = "certify.yaml"
 
@@ -35,7 +34,7 @@ def run(job: Job) -> None:
     stored = _checkpoint(config)
     data = _data_settings(job, stored.config if stored else {})
     samples = load_split(data, "test")
-    model = stored.model if stored else _plain_model(config, data, samples)
+    model = stored.model if stored else _plain_model(job, data, samples)
     property = _property(job, stored.config if stored else {}, data, samples)
     if config["limit"] is not None:
         samples = samples[: count(config["limit"], "limit")]
@@ -50,9 +49,7 @@ def run(job: Job) -> None:
     settings = {**origin, "data": data, "limit": config["limit"], "device": str(device)}
     write_report(replace(report, settings={**report.settings, **settings}), job.folder)
     print(f"\n{report}\n\nResults are in {job.folder}")
-    if failed := [verdict for verdict in report.verdicts if verdict.answer == "ERROR"]:
-        first = f"sample {failed[0].index}: {failed[0].reason}"
-        sys.exit(f"Error on {len(failed)} of the samples ({first}); see {VERDICTS}.")
+    build.fail_on_errors(report)
 
 
 def _checkpoint(config: Config) -> checkpoint.Checkpoint | None:
@@ -72,9 +69,9 @@ def _data_settings(job: Job, trained: Config) -> Config:
     return build.anchored(settings)
 
 
-def _plain_model(config: Config, data: Config, samples: Samples) -> nn.Module:
-    model = build.build_model(config["model"], data, samples)
-    checkpoint.load_weights(model, Path(str(config["weights"])).expanduser())
+def _plain_model(job: Job, data: Config, samples: Samples) -> nn.Module:
+    model = build.build_model(job, data, samples)
+    checkpoint.load_weights(model, Path(str(job.config["weights"])).expanduser())
     return model
 
 

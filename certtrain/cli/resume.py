@@ -15,6 +15,7 @@ _FREE = (
     *("resume", "output_dir", "test", "wandb", "validation", "trainer", "property_file"),
     *("property.name", "data.root", "data.path"),
 )
+_BINDING = ("gradient_clip", "limit_train_batches")  # the exceptions under `trainer`
 
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -25,6 +26,11 @@ def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def _binding(config: Config) -> Config:
+    trainer = {key: value for key, value in config["trainer"].items() if key.startswith(_BINDING)}
+    return dict(_leaves(config)) | {f"trainer.{key}": value for key, value in trainer.items()}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,9 @@ class Resumed:
         return is_last and ("output_dir" not in job.overridden or job.folder == self.folder)
 
     def check(self, config: Config) -> None:
-        before, now = dict(_leaves(self.config)), dict(_leaves(config))
+        before, now = _binding(self.config), _binding(config)
+        if before.pop("data_checksum") != now.pop("data_checksum"):
+            raise InputError("To resume, give the training data that the run had; this differs.")
         changed = [key for key in {**before, **now} if before.get(key) != now.get(key)]
         if changed:
             were = ", ".join(f"{key}={dumps(before.get(key))}" for key in changed[:5])

@@ -1,6 +1,7 @@
 """One run of the train command."""
 
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from time import perf_counter
 
@@ -15,7 +16,8 @@ from certtrain.objectives import CrossEntropy, LossTerm, Objective, Ramp
 from certtrain.settings import count, number
 from certtrain.spec import Ball, Property, is_classification
 from certtrain.training import Plan, RobustModule, TensorData
-from certtrain.training.trainer import CHECKPOINTS, build_trainer, wandb_logger
+from certtrain.training.tracking import wandb_logger
+from certtrain.training.trainer import CHECKPOINTS, build_trainer
 from certtrain.verify import Verifier
 from certtrain.verify.files import write_report
 
@@ -27,7 +29,7 @@ def run(job: Job) -> None:
     in_place = resumed is not None and resumed.continues_in(job)
     folder = resumed.folder if resumed and in_place else job.folder
     if not in_place:
-        refuse_results(folder, [CONFIG_FILE, CHECKPOINTS])
+        refuse_results(folder, [CONFIG_FILE, CHECKPOINTS, TEST_FOLDER])
     config = {**job.config, "output_dir": str(folder), "data": build.anchored(job.config["data"])}
     _plan_epochs(config, resumed)
     module, data = _assemble(job, config)
@@ -36,6 +38,8 @@ def run(job: Job) -> None:
     trainer = build_trainer(folder, config["trainer"], data)
     if not in_place:
         claim_folder(folder, CONFIG_FILE, config)
+    elif (tested := folder / TEST_FOLDER).exists():  # it describes the weights so far
+        tested.rename(f"{tested}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
 
     print(f"Training for {build.describe(module.property)}")
     print(f"on {config['data']['name']}: {data.train.describe()}")
@@ -43,6 +47,8 @@ def run(job: Job) -> None:
         began = perf_counter()
         trainer.fit(module, datamodule=data, ckpt_path=resumed.path if resumed else None)
         seconds = perf_counter() - began
+        if not (best := folder / CHECKPOINTS / "best.ckpt").exists():  # no validation has run
+            trainer.save_checkpoint(best)
         if "val" in module.reports:
             print(f"\nAt the latest validation:\n{module.reports['val']}")
         if data.test:
@@ -58,6 +64,7 @@ def _plan_epochs(config: Config, resumed: Resumed | None) -> None:
         if config[group]["epochs"] is None:
             planned = resumed.config[group]["epochs"] if resumed else share * epochs
             config[group] = {**config[group], "epochs": planned}
+        number(config[group]["epochs"], f"{group}.epochs", least=0)
 
 
 def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
@@ -68,20 +75,25 @@ def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
     property = build.build_property(job, build.stated_property(job), {"clip": clip})
     region = property.surroundings.settings()
     config |= {key: region.get(key) for key in ("eps", "norm", "clip")}
-    config["property"] = property.settings()
+    config |= {"property": property.settings(), "data_checksum": train.checksum()}
 
     torch.manual_seed(seed)
-    model = build.build_model(config["model"], config["data"], train)
+    model = build.build_model(job, config["data"], train)
     checks = config["validation"]
     validator = Verifier(checks["method"], build.build_attack(checks["attack"]), seed=seed)
     validator.check(model, train.x, train.labels, property)
     if config["data"]["limit"] is not None:
         train = train[: count(config["data"]["limit"], "data.limit")]
     data = TensorData(
-        train, config["batch_size"], config["data"]["validation"], _test_split(config), seed
+        train,
+        config["batch_size"],
+        config["data"]["validation"],
+        _test_split(config),
+        seed,
+        config["trainer"].get("limit_train_batches"),
     )
     optimizer = build.instance(config["optimizer"], "the optimizer", _partial_=True)
-    build.instance(config["optimizer"], "the optimizer", _args_=[[torch.zeros(1)]])
+    build.instance(config["optimizer"], "the optimizer", _args_=[[torch.zeros(1)]])  # a dry run
     plan = Plan(
         data.steps_per_epoch,
         optimizer,
@@ -131,3 +143,4 @@ def _save_test(job: Job, folder: Path, module: RobustModule, settings: Config) -
     print(f"\nOn the test split:\n{report}")
     if job.sweep:
         print(f"\n{sweep.write_table(job.sweep, TEST_FOLDER)}")
+    build.fail_on_errors(report)

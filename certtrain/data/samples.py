@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Literal
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -42,6 +43,9 @@ class Samples:
         """The rest, and `size` samples that are the same whatever the run's seed."""
         order = torch.from_numpy(np.random.RandomState(0).permutation(len(self)))
         return self[order[size:]], self[order[:size]]
+
+    def checksum(self) -> int:
+        return crc32(self.x.numpy().data, crc32(self.labels.numpy().data))
 
     def describe(self) -> str:
         low, high = self.x.aminmax()

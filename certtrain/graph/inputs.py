@@ -23,12 +23,17 @@ def as_batch(model: nn.Module, x: Any) -> tuple[Tensor, Tensor]:
     return x, next((tensor for tensor in tensors if tensor.is_floating_point()), x).new_empty(0)
 
 
-def check_outputs(graph: Graph) -> int:
+def check_outputs(graph: Graph, classifies: bool) -> int:
     """The number of outputs."""
     if len(graph.output_shape) != 1:
         raise InputError(
             f"The model must return [samples, outputs], but each sample's output has shape "
             f"{graph.output_shape}. Check the inputs' shape, or end the model with Flatten."
+        )
+    if classifies and graph.output_shape == (1,):
+        raise InputError(
+            "Classification needs an output for each class, and this model has one. For a single "
+            "logit, state a property such as `y[0] > 0` for the samples of each class."
         )
     return graph.output_shape[0]
 

@@ -169,7 +169,7 @@ def checked_trace(model: nn.Module, x: Tensor) -> Graph:
     """`trace`, for a certificate: the weights are finite and the graph agrees with the module."""
     check_finite(model)
     graph = trace(model, x)
-    noise = torch.randn(3, *x.shape[1:], generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(3, *x.shape[1:], generator=torch.Generator().manual_seed(0), device="cpu")
     probes = torch.cat([x[:2], noise.to(x)])
     with evaluating(model), torch.no_grad():
         expected, found = model(probes.clone()), graph(probes)

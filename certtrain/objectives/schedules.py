@@ -36,7 +36,7 @@ def constant(epoch: float, epochs: float) -> float:
 
 
 def cosine(epoch: float, epochs: float, final: float = 0.0) -> float:
-    return final + (1 - final) * (1 + cos(pi * min(1, epoch / epochs))) / 2
+    return final + (1 - final) * (1 + cos(pi * (epoch / epochs if epoch < epochs else 1))) / 2
 
 
 def stepped(epoch: float, epochs: float, at: Sequence[float], factor: float) -> float:

@@ -21,7 +21,7 @@ from certtrain.spec.terms import VARIABLES
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILE_DEPTH = 8
-_PARTS = {"name", "formula", "region"}  # every other key is a constant
+PARTS = {"name", "formula", "region"}  # every other key is a constant
 _BALL, _BOX = {"eps", "norm", "clip"}, {"lower", "upper"}
 
 PropertyLike = str | PathLike[str] | Mapping[str, Any]
@@ -34,15 +34,24 @@ def read_property(
     settings = property_settings(source)
     text, constants = formula_and_constants(settings, {})
     Source(text)  # syntax errors surface now, before any data is read
+    for name, _ in constants:
+        if not mentions(text, name):
+            raise InputError(
+                f"The formula does not use `{name}`; check its spelling, or remove it."
+            )
     surroundings = _surroundings(settings.get("region") or {}, ball, defaults or {})
     return Property(str(settings.get("name", "custom")), text, constants, surroundings)
+
+
+def mentions(text: str, name: str) -> bool:
+    return name in re.findall(r"\w+", text)
 
 
 def formula_and_constants(source: PropertyLike, extra: Mapping[str, Any]) -> tuple[str, Constants]:
     settings = {**property_settings(source), **extra}
     if not isinstance(text := settings.get("formula"), str):
         raise InputError("A property needs a `formula`, written as text.")
-    return text.rstrip(), _constants({k: v for k, v in settings.items() if k not in _PARTS})
+    return text.rstrip(), _constants({k: v for k, v in settings.items() if k not in PARTS})
 
 
 @cache
@@ -57,7 +66,7 @@ def is_classification(property: Property) -> bool:
 def property_settings(source: PropertyLike) -> dict[str, Any]:
     """The keys of a property as written: name, formula, region and constants."""
     if isinstance(source, Mapping):
-        return _with_lower_case_keys(source, _PARTS)
+        return _with_lower_case_keys(source, PARTS)
     if isinstance(source, PathLike) or str(source).lower().endswith((".yaml", ".yml")):
         return property_settings({"name": Path(source).stem, **_read_yaml(Path(source))})
     if not re.fullmatch(r"[A-Za-z_][\w-]*", str(source)) or source in ("True", "False"):

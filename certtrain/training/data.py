@@ -22,13 +22,12 @@ def derived_seed(*parts: int) -> int:
 class _Shuffled:
     """A batch depends on the seed and the step alone, so a resumed run sees the same ones."""
 
-    def __init__(
-        self, samples: Samples, batch_size: int, seed: int, step: Callable[[], int]
-    ) -> None:
-        self.samples, self.batch_size, self.seed, self.step = samples, batch_size, seed, step
+    def __init__(self, data: "TensorData", step: Callable[[], int]) -> None:
+        self.samples, self.batch_size, self.seed = data.train, data.batch_size, data.seed
+        self.length, self.step = data.steps_per_epoch, step
 
     def __len__(self) -> int:
-        return steps_per_epoch(len(self.samples), self.batch_size)
+        return self.length
 
     def __iter__(self) -> Iterator[Batch]:
         shuffled, order = -1, torch.empty(0)
@@ -40,11 +39,6 @@ class _Shuffled:
                 shuffled, order = epoch, order.to(self.samples.x.device)
             batch = self.samples[order[place * self.batch_size : (place + 1) * self.batch_size]]
             yield batch.x, batch.labels
-
-
-def steps_per_epoch(samples: int, batch_size: int) -> int:
-    """Batches are all of one size; the few samples left over differ from epoch to epoch."""
-    return max(1, samples // batch_size)
 
 
 class _Whole:
@@ -61,7 +55,10 @@ class _Whole:
 
 
 class TensorData(LightningDataModule):
-    """validation: a number of samples, or a share below 1, held out of `train`."""
+    """validation: a number of samples, or a share below 1, held out of `train`.
+
+    batch_limit: as Lightning's `limit_train_batches`, a number of batches or a float share.
+    """
 
     def __init__(
         self,
@@ -70,6 +67,7 @@ class TensorData(LightningDataModule):
         validation: float = 0,
         test: Samples | None = None,
         seed: int = 0,
+        batch_limit: float | None = None,
     ) -> None:
         super().__init__()
         share = number(validation, "data.validation", least=0)
@@ -78,16 +76,18 @@ class TensorData(LightningDataModule):
             raise InputError(f"data.validation={validation} leaves none of {len(train)} samples.")
         self.train, self.validation = train.hold_out(held)
         self.test, self.batch_size, self.seed = test, count(batch_size, "batch_size"), seed
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return steps_per_epoch(len(self.train), self.batch_size)
+        # Batches are all of one size; the few samples left over differ from epoch to epoch.
+        steps = len(self.train) // batch_size
+        if batch_limit is not None:
+            limit = number(batch_limit, "trainer.limit_train_batches", least=0)
+            steps = min(steps, int(limit * steps if isinstance(batch_limit, float) else limit))
+        self.steps_per_epoch = max(1, steps)
 
     def train_dataloader(self) -> _Shuffled:
         trainer = self.trainer
         assert trainer is not None
         self.train = self.train.to(trainer.strategy.root_device)
-        return _Shuffled(self.train, self.batch_size, self.seed, lambda: trainer.global_step)
+        return _Shuffled(self, lambda: trainer.global_step)
 
     def val_dataloader(self) -> _Whole:
         return _Whole(self.validation)

@@ -1,23 +1,20 @@
 """A Lightning trainer that keeps everything under one folder."""
 
 import logging
-import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-import wandb
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
-from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from certtrain.errors import InputError, first_line
 from certtrain.formats import checkpoint
+from certtrain.settings import count
 from certtrain.training.data import TensorData
 
 CHECKPOINTS = "checkpoints"
@@ -33,6 +30,16 @@ class _CheckpointFiles(TorchCheckpointIO):
         return checkpoint.read_tensors(path)
 
 
+class _Best(ModelCheckpoint):
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Keeps the score to beat when a run's folder has moved; Lightning would forget it."""
+        path, score = Path(str(self.dirpath), "best.ckpt"), state_dict["best_model_score"]
+        if path.exists() and score is not None:
+            paths = dict.fromkeys(("best_model_path", "kth_best_model_path"), str(path))
+            moved = {"dirpath": self.dirpath, "best_k_models": {str(path): score}, **paths}
+            super().load_state_dict(state_dict | moved)
+
+
 class _ProgressBar(TQDMProgressBar):
     """Validation and test are one batch each, and need no bar."""
 
@@ -46,33 +53,6 @@ class _ProgressBar(TQDMProgressBar):
         return {k: v for k, v in super().get_metrics(*args, **kwargs).items() if k != "v_num"}
 
 
-@contextmanager
-def wandb_logger(
-    folder: Path, settings: Mapping[str, Any], config: Mapping[str, Any]
-) -> Iterator[WandbLogger]:
-    """A run that never prompts, and that is finished on exit so that a sweep's runs stay apart."""
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    options = dict(settings)
-    mode = options.pop("mode", None) or os.environ.get("WANDB_MODE")
-    mode = mode or ("online" if wandb.login(prompt=False, verify=False) else "offline")
-    quiet = wandb.Settings(silent=mode != "online", console="off")
-    logger = WandbLogger(save_dir=folder, mode=mode, settings=quiet, config=dict(config), **options)
-    try:
-        run = logger.experiment
-    except wandb.Error as error:
-        raise InputError(
-            f"W&B did not start ({first_line(error)}); try wandb.mode=offline."
-        ) from None
-    if mode == "offline":
-        print(f"W&B is offline. To upload this run: wandb sync {Path(run.dir).parent}")
-    failed = True
-    try:
-        yield logger
-        failed = False
-    finally:
-        run.finish(exit_code=int(failed))
-
-
 def build_trainer(folder: Path, settings: Mapping[str, Any], data: TensorData) -> Trainer:
     """`settings` are arguments of Lightning's Trainer. It has no logger yet."""
     for name in ("lightning.pytorch", "lightning.fabric"):
@@ -82,8 +62,9 @@ def build_trainer(folder: Path, settings: Mapping[str, Any], data: TensorData) -
     options = {"limit_val_batches": int(validates), **settings}
     # Lightning counts an epoch that was cut short as done, so the length of a run is in steps.
     steps = options["max_epochs"] * data.steps_per_epoch
-    limit = options.get("max_steps", -1)
-    options |= {"max_epochs": -1, "max_steps": steps if limit == -1 else min(steps, limit)}
+    if options.get("max_steps") not in (None, -1):
+        steps = min(steps, count(options["max_steps"], "trainer.max_steps"))
+    options |= {"max_epochs": -1, "max_steps": steps, "limit_train_batches": None}
     if options.get("accelerator", "auto") == "auto":  # certificates need float64, which MPS lacks
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -92,7 +73,13 @@ def build_trainer(folder: Path, settings: Mapping[str, Any], data: TensorData) -
     common: dict[str, Any] = {"dirpath": folder / CHECKPOINTS, "enable_version_counter": False}
     monitor = "val/score" if validates else None
     callbacks: list[Callback] = [
-        ModelCheckpoint(filename="best", monitor=monitor, mode="max", **common),
+        _Best(
+            filename="best",
+            monitor=monitor,
+            mode="max",
+            save_on_train_epoch_end=not validates,
+            **common,
+        ),
         ModelCheckpoint(filename="last", save_on_train_epoch_end=True, **common),
     ]
     if options.get("enable_progress_bar", True):

@@ -1,7 +1,6 @@
 """Runs the stages from cheap to dear, each on the samples that are still open."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -16,8 +15,9 @@ from certtrain.errors import InputError, first_line
 from certtrain.graph import Graph, checked_trace, evaluating
 from certtrain.graph.inputs import as_batch, check_outputs
 from certtrain.settings import count, number
-from certtrain.spec import Property
+from certtrain.spec import Property, is_classification
 from certtrain.spec.property import checked_labels
+from certtrain.verify.precision import full_precision
 from certtrain.verify.report import Report, Verdict
 from certtrain.verify.stages import Attack, Finding, Probe, Problem, Proof, Stage
 
@@ -65,7 +65,7 @@ class Verifier:
     ) -> Report:
         """Certifies the model as it is in eval mode, and leaves it untouched."""
         verdicts: list[Verdict] = []
-        with _full_precision():
+        with torch.inference_mode(False), torch.no_grad(), full_precision():
             graph, x, labels, prototype = _prepared(model, x, labels, property)
             with evaluating(model), tqdm(total=len(x), unit="sample", disable=not progress) as bar:
                 for batch in self._batches(model, graph, x, labels, property, prototype):
@@ -88,7 +88,9 @@ class Verifier:
         for start in range(0, len(x), self.batch_size):
             points = x[start : start + self.batch_size].to(device, torch.float64, copy=True)
             label = labels[start : start + self.batch_size].to(device, copy=True)
-            claim = property.claim(points, label, model(points.to(prototype.dtype, copy=True)))
+            claim = property.claim(
+                points, label, points.new_zeros(len(points), *graph.output_shape)
+            )
             formula = claim.formula()
             lower = points.new_full((len(points), len(formula.constant)), -torch.inf)
             problem = Problem(model, graph, claim, prototype.dtype, generator, lower)
@@ -132,18 +134,6 @@ def _isolated(stage: Stage, problem: Problem, samples: Tensor) -> list[Finding]:
     return [finding for half in samples.chunk(2) for finding in _isolated(stage, problem, half)]
 
 
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Undoes whichever modes the caller has switched on."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
-    ):
-        yield
-
-
 def _prepared(
     model: nn.Module, x: Any, labels: Any, property: Property
 ) -> tuple[Graph, Tensor, Tensor, Tensor]:
@@ -151,6 +141,6 @@ def _prepared(
     x, prototype = as_batch(model, x)
     property.surroundings.check(x)
     graph = checked_trace(model, x[:2].to(prototype))
-    labels = checked_labels(labels, len(x), check_outputs(graph))
+    labels = checked_labels(labels, len(x), check_outputs(graph, is_classification(property)))
     property.claim(x[:1], labels[:1], x.new_zeros(1, *graph.output_shape)).formula()
     return graph, x, labels, prototype

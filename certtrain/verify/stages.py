@@ -10,7 +10,7 @@ from certtrain.attack import PGD, search
 from certtrain.bounds import Bounder, atom_bounds
 from certtrain.graph import Graph
 from certtrain.logic import holds, signed_margin
-from certtrain.spec import Claim
+from certtrain.spec import Claim, Formula
 
 Finding = dict[str, Any]  # new values for fields of a Verdict
 
@@ -21,29 +21,34 @@ class Problem:
 
     model: nn.Module  # counterexamples are replayed on this
     graph: Graph  # proofs are about this
-    claim: Claim  # in float64
+    claim: Claim  # in float64; proofs do not read its y0, and `reachable` fills that in
     dtype: torch.dtype  # of the model
     generator: torch.Generator
     lower: Tensor  # [batch, atoms]: the best bounds so far, raised in place by each proof
 
+    def outputs(self, points: Tensor) -> Tensor:
+        copy = points.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
+        return self.model(copy).reshape(len(points), -1)
+
     def reachable(self, samples: Tensor) -> Claim:
         """The claim on those inputs of the region that the model's dtype can hold."""
         claim = self.claim[samples]
-        return replace(claim, region=claim.region.inside(self.dtype), x0=claim.x0.to(self.dtype))
+        # Rounding depends on the batch, so y0 comes from the same batch as y will.
+        x0, y0 = claim.x0.to(self.dtype), self.outputs(claim.x0)
+        return replace(claim, region=claim.region.inside(self.dtype), x0=x0, y0=y0)
 
-    def replay(self, samples: Tensor, points: Tensor) -> list[Finding]:
+    def replay(self, samples: Tensor, reachable: Claim, points: Tensor) -> list[Finding]:
         """NO for each point that lies in its region and breaks the property on the model itself."""
-        claim = self.claim[samples]
-        outputs = self.model(points.clone())
+        claim, outputs = replace(self.claim[samples], y0=reachable.y0), self.outputs(points)
         formula = claim.formula()
         margins = claim.margins(formula, points, outputs)
-        met = holds(formula, margins, claim.label)
+        met = holds(formula, margins + _softmax_rounding(formula), claim.label)
         vacuous = torch.zeros_like(met)
         if formula.has_implication:
             idle = claim.formula("vacuous")
             vacuous = holds(idle, claim.margins(idle, points, outputs), claim.label)
         # A side of the region may be too narrow for the dtype; its nearest number then counts.
-        nearest = claim.region.inside(self.dtype).project(points) == points
+        nearest = reachable.region.project(points) == points
         inside = claim.region.contains(points) | nearest.flatten(1).all(1)
         columns = (
             outputs.isfinite().all(1).tolist(),
@@ -63,6 +68,16 @@ class Problem:
         return findings
 
 
+def _softmax_rounding(formula: Formula) -> Tensor:
+    """How far each atom can be off through our own softmax, which rounds `p[0] < 1` to false."""
+    weight = torch.zeros_like(formula.constant)
+    for name, (_, matrix, at_label) in formula.blocks.items():
+        if "p" in name:
+            weight += matrix.abs().sum(1) + (0 if at_label is None else at_label.abs())
+    is_tie_exact = formula.difference & (formula.constant == 0)
+    return weight.masked_fill(is_tie_exact, 0) * 1e-14
+
+
 class Stage(Protocol):
     @property
     def name(self) -> str: ...
@@ -80,8 +95,8 @@ class Probe:
         claim = problem.reachable(samples)
         own = claim.y0.gather(1, claim.label[:, None])
         correct = ((claim.y0 < own).sum(1) == claim.y0.shape[1] - 1).tolist()
-        at_data = problem.replay(samples, claim.region.project(claim.x0))
-        at_random = problem.replay(samples, claim.region.sample(problem.generator))
+        at_data = problem.replay(samples, claim, claim.region.project(claim.x0))
+        at_random = problem.replay(samples, claim, claim.region.sample(problem.generator))
         return [
             {"correct": right, "holds_at_random_point": "answer" not in random}
             | _with_reason(random, "fails at a random point")
@@ -98,7 +113,7 @@ class Attack:
     def __call__(self, problem: Problem, samples: Tensor) -> list[Finding]:
         claim = problem.reachable(samples)
         points = search(problem.graph, claim, self.attack, generator=problem.generator)
-        findings = problem.replay(samples, points)
+        findings = problem.replay(samples, claim, points)
         return [_with_reason(finding, "the attack found a counterexample") for finding in findings]
 
 

@@ -84,7 +84,7 @@ def test_gradients_equal_autograds(seed):
     anything = f"{random_formula(seed, ('x', 'y', 'p', 'p0'))} and y[0] > 0"
     for text, logic in (
         (anything, DL2()),
-        ("y[label] + x[1] > p[1] or p[label] - y0[0] > 2 * p[2]", None),
+        ("y[label] + x[1] > p[group[1]] or p[label] - y0[0] > 2 * p[2]", None),
     ):
         claim = read_property({"formula": text, "group": GROUP}, eps=1).claim(x, labels, model(x))
         claim, formula, network = claim.detach(), claim.formula(), Network(trace(model, x), x)

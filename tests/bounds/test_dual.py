@@ -84,3 +84,18 @@ def test_gradient_reaches_the_input():
         x.requires_grad_(),
         fast_mode=True,
     )
+
+
+@given(seeds, st.sampled_from([0.003, 0.03, 0.3]), st.sampled_from([None, (0, 1)]))
+def test_the_second_screen_changes_nothing(seed, eps, clip):
+    torch.manual_seed(seed)
+    model, x = mlp((60,), 4, [12, 12, 12]).double(), torch.rand(8, 60).double()
+    model[1].weight.data *= torch.rand(60) ** 4 * (torch.rand(60) > 0.2) * 9
+    model[1].weight.data[: seed % 3] = 0
+    labels, identity = torch.randint(4, (8,)), torch.eye(4).double()
+    arguments = (
+        trace(model, x),
+        Ball.of(eps, clip=clip).around(x),
+        identity[labels, None] - identity,
+    )
+    assert_same(*(Dual(screen=screen)(*arguments).lower for screen in (True, False)), model, labels)

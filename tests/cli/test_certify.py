@@ -55,9 +55,11 @@ def test_settings_default_to_the_checkpoints_and_can_be_overridden(train, certif
     )
     cases = {
         (): ("standard_robustness", 0.3, 2 / 255, None),
-        ("+property.delta=0.2", "eps=0.3"): ("standard_robustness", 0.2, 0.3, None),
+        ("property.delta=0.2", "eps=0.3"): ("standard_robustness", 0.2, 0.3, None),
         ("property=classification", "clip=[0,1]"): ("classification", None, 2 / 255, [0, 1]),
         ("property=rule.yaml", "attack=null"): ("rule", None, 0.25, None),
+        ("property=rule.yaml", "property.region.clip=[0,2]"): ("rule", None, 0.25, [0, 2]),
+        ("property.formula='y[0] > 0'",): ("custom", None, 2 / 255, None),
     }
     Path("rule.yaml").write_text("formula: p[0] <= 0.99\nregion: {eps: 0.25}\n")
     for number, (overrides, expected) in enumerate(cases.items()):
@@ -73,7 +75,7 @@ def test_own_model_data_and_property_need_only_the_checkpoint(train, certify, mo
     Path("box.yaml").write_text("formula: y[0] < 1000\nregion: {lower: -1, upper: 1}\n")
     x, y = np.random.default_rng(0).normal(size=(90, 64)), np.arange(90) % 3
     np.savez("d.npz", x_train=x, y_train=y, x_test=x[:9], y_test=y[:9])
-    own = "model._target_=my_net.Net", "+model.width=5", "data=npz", "data.path=d.npz"
+    own = "model._target_=my_net.Net", "model.hidden=5", "data=npz", "data.path=d.npz"
     train(*own, "property=box.yaml", "output_dir=run")
     Path("my_net.py").unlink()
     Path("box.yaml").unlink()
@@ -123,6 +125,8 @@ def test_errors_are_saved_and_set_the_exit_status(train, certify, monkeypatch):
     [
         ([], "Give either checkpoint"),
         (["checkpoint=absent.ckpt"], "no file"),
+        (["memory_budget=2GB"], "megabytes"),
+        (["attack=true"], "attack.steps"),
         (["model=mlp", "weights=net.pth"], "data=NAME"),
         (["model=conv_small", "weights=net.pth", "data=digits"], "does not fit"),
         (["model=mlp", "weights=net.pth", "data=digits", "limit=0"], "limit"),

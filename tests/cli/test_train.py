@@ -15,10 +15,10 @@ OWN_MODEL = """
 from torch import nn
 
 class Net(nn.Module):
-    def __init__(self, classes, width=12):
+    def __init__(self, classes, hidden=12):
         super().__init__()
-        self.first, self.norm = nn.Linear(64, width), nn.BatchNorm1d(width)
-        self.drop, self.last = nn.Dropout(0.2), nn.Linear(width, classes)
+        self.first, self.norm = nn.Linear(64, hidden), nn.BatchNorm1d(hidden)
+        self.drop, self.last = nn.Dropout(0.2), nn.Linear(hidden, classes)
 
     def forward(self, x):
         return self.last(self.drop(self.norm(self.first(x.flatten(1))).relu()))
@@ -114,9 +114,39 @@ def test_resuming_is_exact(train, monkeypatch, stop):
     )
 
 
-def test_resuming_with_other_settings_is_refused(train):
-    train("eps=0.05", "output_dir=run")
-    with pytest.raises(SystemExit, match=r"It had eps=0\.05"):
+def test_a_moved_run_remembers_its_best(train):
+    train("output_dir=first", "test=5")
+    contents = stored("first")
+    for state in contents["callbacks"].values():
+        if state.get("monitor"):
+            state["best_model_score"] = state["kth_value"] = torch.tensor(1.0)
+            state["best_k_models"] = dict.fromkeys(state["best_k_models"], torch.tensor(1.0))
+    torch.save(contents, "first/checkpoints/last.ckpt")
+    best = Path("first/checkpoints/best.ckpt").read_bytes()
+    Path("first").rename("moved")
+    train("resume=moved/checkpoints/last.ckpt", "trainer.max_epochs=3")
+    assert stored("moved")["global_step"] == 6
+    assert Path("moved/checkpoints/best.ckpt").read_bytes() == best
+    assert not Path("moved/test").exists() and list(Path("moved").glob("test_*/report.json"))
+
+
+@pytest.mark.parametrize(
+    ("override", "steps"),
+    [
+        ("data.validation=0", 4),
+        ("trainer.check_val_every_n_epoch=9", 4),
+        ("+trainer.limit_train_batches=1", 2),
+    ],
+)
+def test_both_checkpoints_are_always_written(train, override, steps):
+    train(override, "output_dir=run")
+    assert stored("run")["global_step"] == steps >= stored("run", "best")["global_step"]
+
+
+@pytest.mark.parametrize("override", ["eps=0.05", "trainer.gradient_clip_val=0.5"])
+def test_resuming_with_other_settings_is_refused(train, override):
+    train(override, "output_dir=run")
+    with pytest.raises(SystemExit, match=f"It had {override}"):
         train("resume=run/checkpoints/last.ckpt")
 
 
@@ -164,6 +194,8 @@ def test_without_a_login_wandb_is_offline(train, monkeypatch, capsys, tmp_path):
     train("output_dir=run", "wandb.mode=null")
     assert "wandb sync" in capsys.readouterr().out
     assert list(Path("run/wandb").glob("offline-run-*"))
+    with pytest.raises(SystemExit, match="no login"):
+        train("wandb.mode=online")
 
 
 def test_collapse_and_vacuity_are_called_out(train, capsys):
@@ -185,6 +217,7 @@ def test_collapse_and_vacuity_are_called_out(train, capsys):
         (["model._target_=torch.nn.GELU"], "`gelu` is not supported"),
         (["property.formula='y[10] > 0'"], "index from 0 to 9"),
         (["property=absent.yaml"], "Cannot read"),
+        (["property=standard_robustness", "property.detla=1"], "does not use `detla`"),
         (["optimizer.lr=-1"], "learning rate"),
         (["trainer.max_epochs=0"], "max_epochs"),
         (["batch_size=0"], "batch_size"),

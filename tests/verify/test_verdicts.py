@@ -9,8 +9,9 @@ from torch import nn
 import certtrain
 from certtrain import InputError
 from certtrain.bounds import Dual
+from certtrain.models import mlp
 from certtrain.verify import stages
-from tests.networks import batch_norm, linear, random_network, seeds, true_margins
+from tests.networks import Lambda, batch_norm, linear, random_network, seeds, true_margins
 
 ORIGIN, LABEL = torch.zeros(1, 1), torch.tensor([0])
 ROBUST = linear([[1], [0]], [5, 0])
@@ -144,6 +145,38 @@ def test_a_point_that_is_harmless_or_outside_is_not_no(monkeypatch, point):
     assert (verdict.answer, verdict.reason) == ("MAYBE", "bound too loose")
 
 
+def test_the_models_own_failure_on_one_sample_is_isolated(monkeypatch):
+    real = stages.Problem.outputs
+
+    def failing(self, points):
+        if (points == 3).any():
+            raise torch.OutOfMemoryError("out of memory")
+        return real(self, points)
+
+    monkeypatch.setattr(stages.Problem, "outputs", failing)
+    found = answers(ROBUST, torch.arange(5.0)[:, None], LABEL.repeat(5), 0.1)
+    assert found == ["YES", "YES", "YES", "ERROR", "YES"]
+
+
+def test_rounding_of_our_own_is_no_counterexample():
+    assert answers(linear([[0], [0]], [40, 0]), ORIGIN, LABEL, 1, property="p[0] < 1") == ["MAYBE"]
+    model, labels = mlp((784,), 10), torch.arange(64).clamp_max(1)
+    same = "label != 0 or all(y[j] == y0[j] for j in range(10))"
+    assert "NO" not in answers(model, torch.rand(64, 784), labels, 0, property=same)
+
+
+def test_a_model_that_squeezes_a_batch_of_one():
+    model = nn.Sequential(ROBUST, Lambda(lambda m, x: x.squeeze()))
+    assert answers(model, ORIGIN, LABEL, 0.1) + answers(model, ORIGIN, LABEL, 9) == ["YES", "NO"]
+
+
+def test_tf32_is_off_while_certifying():
+    model, seen = copy.deepcopy(ROBUST), set()
+    model.register_forward_hook(lambda *_: seen.add(torch.backends.cudnn.conv.fp32_precision))
+    certtrain.certify(model, ORIGIN, LABEL, 0.1)
+    assert seen == {"ieee"} and torch.backends.cudnn.allow_tf32
+
+
 def test_time_limit():
     (verdict,) = certtrain.certify(ROBUST, ORIGIN, LABEL, 0.1, timeout=0).verdicts
     assert (verdict.answer, verdict.reason) == ("MAYBE", "time limit")
@@ -180,6 +213,7 @@ def test_vacuous_truth_is_counted_and_called_out():
         ({"method": "magic"}, "choose from"),
         ({"model": linear([[torch.nan], [0]])}, "'weight' holds NaN"),
         ({"model": linear([[1], [0]], [torch.inf, 0])}, "'bias' holds NaN or infinity"),
+        ({"model": linear([[1]]), "y": torch.tensor([0, 0])}, "an output for each class"),
         ({"model": "net.pth"}, "torch.nn.Module"),
     ],
 )

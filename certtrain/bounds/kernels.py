@@ -56,6 +56,10 @@ def transposed_conv(op: Conv, values: Tensor, padding: Pair, size: Pair) -> Tens
     plain = maps.is_cpu and op.groups == 1
     if plain and op.weight.shape[1] == 1:
         maps = _onto_one_channel(op, maps, padding, size)
+    elif op.subsamples(padding):
+        cells = F.conv_transpose2d(maps.movedim(3, 1), op.weight, groups=op.groups).movedim(1, 3)
+        maps = cells.new_zeros(len(cells), *size, cells.shape[3])
+        maps[:, :: op.stride[0], :: op.stride[1]] = cells
     elif plain and not any(unread) and _splits_into_phases(op, maps):
         maps = _by_phases(op, maps)[:, padding[0] :, padding[1] :][:, : size[0], : size[1]]
     else:

@@ -28,7 +28,9 @@ class Op:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """This op with `function` applied to each of its tensors."""
-        changed: dict[str, Any] = {name: function(t) for name, t in self.tensors().items()}
+        changed: dict[str, Any] = {
+            name: new for name, old in self.tensors().items() if (new := function(old)) is not old
+        }
         return replace(self, **changed) if changed else self
 
 
@@ -77,7 +79,15 @@ class Conv(Weighted):
     groups: int
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        x = x.contiguous() if self.subsamples(self.padding) else x
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def subsamples(self, padding: Pair) -> bool:
+        """Whether this is a strided 1x1 convolution, which must not be given channels-last maps.
+
+        On those, with few channels, oneDNN's weight gradient corrupts the heap (torch 2.14).
+        """
+        return self.weight.shape[2:] == (1, 1) and padding == (0, 0) and self.stride != (1, 1)
 
     def footprint(self, size: Shape) -> Pair:
         """The height and width of padded input that an output patch of `size` reads."""

@@ -97,7 +97,9 @@ def _surroundings(
                 raise InputError(f"This property has a fixed box; leave out {', '.join(ball)}.")
             return FixedBox.of(**region)
         if set(region) <= _BALL:
-            return Ball.of(**{"eps": None, **defaults, **region, **ball})
+            if "eps" not in (settings := {**defaults, **region, **ball}):
+                raise InputError("Give eps, or a property with a region of its own.")
+            return Ball.of(**settings)
     raise InputError("A property's `region` has either eps, norm and clip, or lower and upper.")
 
 

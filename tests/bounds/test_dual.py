@@ -99,3 +99,16 @@ def test_the_second_screen_changes_nothing(seed, eps, clip):
         identity[labels, None] - identity,
     )
     assert_same(*(Dual(screen=screen)(*arguments).lower for screen in (True, False)), model, labels)
+
+
+def test_a_narrow_strided_shortcut_trains_in_float32():
+    """Left to oneDNN, this weight gradient aborts the process."""
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 1, 2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(1024, 10)),
+    )
+    x, labels = torch.rand(1, 3, 32, 32), torch.tensor([0])
+    expected = gradients(certtrain.robust_loss(model, x.double(), labels, 0.01), model)
+    for _ in range(10):
+        found = gradients(certtrain.robust_loss(model, x, labels, 0.01), model)
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)

@@ -28,9 +28,8 @@ class Op:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """This op with `function` applied to each of its tensors."""
-        changed: dict[str, Any] = {
-            name: new for name, old in self.tensors().items() if (new := function(old)) is not old
-        }
+        mapped = {name: function(tensor) for name, tensor in self.tensors().items()}
+        changed: dict[str, Any] = {k: new for k, new in mapped.items() if new is not vars(self)[k]}
         return replace(self, **changed) if changed else self
 
 

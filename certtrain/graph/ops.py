@@ -130,7 +130,7 @@ class Reshape(Op):
     shape: Shape
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return inputs[0].reshape(-1, *self.shape)
+        return inputs[0].reshape(inputs[0].shape[0], *self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,14 @@ from certtrain.settings import count
 from certtrain.training.data import TensorData
 
 CHECKPOINTS = "checkpoints"
+# Lightning's warnings about things that users cannot act on, or that are taken care of here.
+_HANDLED_WARNINGS = (
+    "Checkpoint directory .* exists",
+    "The dirpath has changed",
+    "You're resuming from a checkpoint that ended before",
+    "The number of training batches",
+    ".*LeafSpec",
+)
 
 
 class _CheckpointFiles(TorchCheckpointIO):
@@ -57,7 +65,8 @@ def build_trainer(folder: Path, settings: Mapping[str, Any], data: TensorData) -
     """`settings` are arguments of Lightning's Trainer. It has no logger yet."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.*LeafSpec|.*is smaller than")
+    for message in _HANDLED_WARNINGS:
+        warnings.filterwarnings("ignore", message)
     validates = len(data.validation) > 0
     options = {"limit_val_batches": int(validates), **settings}
     # Lightning counts an epoch that was cut short as done, so the length of a run is in steps.

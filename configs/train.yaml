@@ -30,7 +30,7 @@ attack:  # of the counterexample terms
   random_start: true
 
 validation:
-  method: auto
+  method: null  # auto if the objective has a dual bound, and else ibp
   attack: {steps: 20, restarts: 1}
 
 trainer:  # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE

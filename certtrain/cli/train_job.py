@@ -7,12 +7,13 @@ from time import perf_counter
 
 import torch
 
+from certtrain.bounds import Dual
 from certtrain.cli import build, sweep
 from certtrain.cli.app import Config, Job, claim_folder, refuse_results
 from certtrain.cli.resume import Resumed
 from certtrain.data import Samples, load_split
 from certtrain.errors import InputError
-from certtrain.objectives import CrossEntropy, LossTerm, Objective, Ramp
+from certtrain.objectives import Certified, CrossEntropy, LossTerm, Objective, Ramp
 from certtrain.settings import count, number
 from certtrain.spec import Ball, Property, is_classification
 from certtrain.training import Plan, RobustModule, TensorData
@@ -31,7 +32,7 @@ def run(job: Job) -> None:
     if not in_place:
         refuse_results(folder, [CONFIG_FILE, CHECKPOINTS, TEST_FOLDER])
     config = {**job.config, "output_dir": str(folder), "data": build.anchored(job.config["data"])}
-    _plan_epochs(config, resumed)
+    _plan_ramp(config, resumed)
     module, data = _assemble(job, config)
     if resumed:
         resumed.check(config)
@@ -57,14 +58,12 @@ def run(job: Job) -> None:
     print(f"\nCheckpoint: {folder / CHECKPOINTS / 'last.ckpt'}")
 
 
-def _plan_epochs(config: Config, resumed: Resumed | None) -> None:
-    """Fixes the lengths of the schedules, which then survive a resumed run's new max_epochs."""
+def _plan_ramp(config: Config, resumed: Resumed | None) -> None:
+    """Fixes the ramp's length, so that eps does not fall back if a resumed run is made longer."""
     epochs = count(config["trainer"]["max_epochs"], "trainer.max_epochs")
-    for group, share in (("ramp", 0.5), ("scheduler", 1)):
-        if config[group]["epochs"] is None:
-            planned = resumed.config[group]["epochs"] if resumed else share * epochs
-            config[group] = {**config[group], "epochs": planned}
-        number(config[group]["epochs"], f"{group}.epochs", least=0)
+    if config["ramp"]["epochs"] is None:
+        planned = resumed.config["ramp"]["epochs"] if resumed else epochs / 2
+        config["ramp"] = {**config["ramp"], "epochs": planned}
 
 
 def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
@@ -79,8 +78,8 @@ def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
 
     torch.manual_seed(seed)
     model = build.build_model(job, config["data"], train)
-    checks = config["validation"]
-    validator = Verifier(checks["method"], build.build_attack(checks["attack"]), seed=seed)
+    objective = _objective(config["objective"], property)
+    validator = _validator(config["validation"], objective, seed)
     validator.check(model, train.x, train.labels, property)
     if config["data"]["limit"] is not None:
         train = train[: count(config["data"]["limit"], "data.limit")]
@@ -92,20 +91,32 @@ def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
         seed,
         config["trainer"].get("limit_train_batches"),
     )
-    optimizer = build.instance(config["optimizer"], "the optimizer", _partial_=True)
+    plan = _plan(config, property, data.steps_per_epoch)
+    module = RobustModule(model, property, objective, plan, train.x, validator, Verifier(seed=seed))
+    return module, data
+
+
+def _plan(config: Config, property: Property, steps_per_epoch: int) -> Plan:
     build.instance(config["optimizer"], "the optimizer", _args_=[[torch.zeros(1)]])  # a dry run
-    plan = Plan(
-        data.steps_per_epoch,
-        optimizer,
-        build.instance(config["scheduler"], "the scheduler", _partial_=True),
+    epochs = config["scheduler"]["epochs"] or config["trainer"]["max_epochs"]
+    scheduler = {**config["scheduler"], "epochs": number(epochs, "scheduler.epochs", least=0)}
+    return Plan(
+        steps_per_epoch,
+        build.instance(config["optimizer"], "the optimizer", _partial_=True),
+        build.instance(scheduler, "the scheduler", _partial_=True),
         _region_share(config["ramp"], property),
-        seed,
+        config["seed"],
         count(config["trainer"]["log_every_n_steps"], "trainer.log_every_n_steps"),
         config,
     )
-    objective = _objective(config["objective"], property)
-    module = RobustModule(model, property, objective, plan, train.x, validator, Verifier(seed=seed))
-    return module, data
+
+
+def _validator(settings: Config, objective: Objective, seed: int) -> Verifier:
+    """On a network not trained with it, the dual bound can cost more than the epoch did."""
+    terms = [term for term in objective.terms.values() if isinstance(term, Certified)]
+    has_dual = any(isinstance(term.bounder, Dual) for term in terms)
+    method = settings["method"] or ("auto" if has_dual else "ibp")
+    return Verifier(method, build.build_attack(settings["attack"]), seed=seed)
 
 
 def _test_split(config: Config) -> Samples | None:

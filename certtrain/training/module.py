@@ -10,7 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from certtrain.bounds import Dual
+from certtrain.bounds import BOUNDERS
 from certtrain.formats import checkpoint
 from certtrain.graph import checked_trace, trace
 from certtrain.objectives import Objective, Ramp, Step
@@ -115,14 +115,15 @@ class RobustModule(LightningModule):
     def _evaluate(self, split: str, batch: Batch) -> Report:
         x, labels = batch
         self.reports[split] = report = self.verifiers[split](self.model, x, labels, self.property)
-        metrics = {**report.shares(), "unstable_relus": self._unstable(x[:_UNSTABLE_SAMPLES])}
+        unstable = self._unstable(x[:_UNSTABLE_SAMPLES], self.verifiers[split].methods[-1])
+        metrics = {**report.shares(), "unstable_relus": unstable}
         self.log_dict({f"{split}/{name}": v for name, v in metrics.items()}, batch_size=len(x))
         return report
 
-    def _unstable(self, x: Tensor) -> float:
+    def _unstable(self, x: Tensor, method: str) -> float:
         graph = trace(self.model, x)
         row = x.new_ones(len(x), 1, *graph.output_shape)
-        bound = Dual(screen=True)(graph, self.property.surroundings.around(x), row)
+        bound = BOUNDERS[method]()(graph, self.property.surroundings.around(x), row)
         return bound.unstable.float().mean().item()
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from certtrain.verify.report import Report, Verdict
 from certtrain.verify.stages import Attack, Finding, Probe, Problem, Proof, Stage
 
 DEFAULT_ATTACK = PGD(steps=40, restarts=3)
+_BRIEF_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,22 @@ class Verifier:
         self.stages()
 
     def stages(self) -> list[Stage]:
-        """A proof costs less than a thorough attack, and spares it on most samples."""
-        stages: list[Stage] = [Probe()]
-        for name in BOUNDERS if self.method == "auto" else [self.method]:
-            bounder = BOUNDERS[name](self.memory_budget, rigorous=True)
-            # Verdicts are read by the host anyway, so screening pays on a GPU too.
-            stages.append(
-                Proof(name, replace(bounder, screen=True) if isinstance(bounder, Dual) else bounder)
-            )
-        return stages if self.attack is None else [*stages, Attack(self.attack)]
+        """A brief attack spares the dearest proof on weak samples, and proofs the full attack."""
+        *cheap, dear = (self._proof(name) for name in self.methods)
+        if self.attack is None:
+            return [Probe(), *cheap, dear]
+        brief = replace(self.attack, steps=min(self.attack.steps, _BRIEF_STEPS), restarts=1)
+        first = [Attack(brief)] if isinstance(dear.bounder, Dual) else []
+        return [Probe(), *cheap, *first, dear, Attack(self.attack)]
+
+    @property
+    def methods(self) -> list[str]:
+        return list(BOUNDERS) if self.method == "auto" else [self.method]
+
+    def _proof(self, name: str) -> Proof:
+        bounder = BOUNDERS[name](self.memory_budget, rigorous=True)
+        # Verdicts are read by the host anyway, so screening pays on a GPU too.
+        return Proof(name, replace(bounder, screen=True) if isinstance(bounder, Dual) else bounder)
 
     def check(self, model: nn.Module, x: Any, labels: Any, property: Property) -> None:
         """Raises the error that certifying would, without doing the work."""

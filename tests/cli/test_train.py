@@ -114,6 +114,14 @@ def test_resuming_is_exact(train, monkeypatch, stop):
     )
 
 
+def test_a_finished_run_can_be_extended(train):
+    train("output_dir=run")
+    before = stored("run")["state_dict"]["model.1.weight"]
+    train("resume=run/checkpoints/last.ckpt", "trainer.max_epochs=4")
+    assert not torch.equal(stored("run")["state_dict"]["model.1.weight"], before)
+    assert stored("run")["certtrain"]["config"]["ramp"]["epochs"] == 1
+
+
 def test_a_moved_run_remembers_its_best(train):
     train("output_dir=first", "test=5")
     contents = stored("first")

@@ -23,6 +23,8 @@ _STEPS, _RATE, _LAST_RATE = 20, 0.4, 0.05
 class AlphaCrown(Crown):
     """l and u are CROWN's. The gradient is that of the bound at the slopes found."""
 
+    has_static_shapes = False
+
     def numbers_per_sample(self, graph: Graph, rows: Tensor) -> int:
         """Its rows are not taken a few at a time."""
         return max(1, rows.shape[1] // 4) * super().numbers_per_sample(graph, rows)

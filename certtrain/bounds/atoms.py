@@ -50,7 +50,7 @@ def _part(
     dtype = region.centre.dtype
     lower = formula.constant.new_zeros(batch, atoms)
     if not (on_x or on_y or on_p):
-        return Bound(lower, label.new_zeros(batch))
+        return Bound(lower, None)
 
     rows = []
     if on_x or on_y:

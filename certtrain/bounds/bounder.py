@@ -2,25 +2,25 @@
 
 from dataclasses import dataclass
 from math import inf, prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from certtrain import replay
+from certtrain.bounds.allocator import keep_freed_memory
 from certtrain.bounds.backward import given_row_radii
 from certtrain.bounds.enclosure import Sweep
 from certtrain.bounds.kernels import absolute_dot, dot
 from certtrain.bounds.pooling import without_max_pools
+from certtrain.bounds.replayed import replayed
 from certtrain.errors import InputError
 from certtrain.graph import Graph
-from certtrain.spec.region import Region
+from certtrain.spec.region import Box, L2Ball, Region
 
 _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
 
-# glibc hands freed memory back to the system, and faulting it in again for every chunk doubles the
-# time. Once it has freed a block of this size it keeps twice as much (mallopt(3), dynamic
-# threshold). The block is never written, so this costs nothing.
-torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+keep_freed_memory()
 
 
 def _default_budget(graph: Graph, rows: Tensor) -> float:
@@ -33,7 +33,7 @@ def _default_budget(graph: Graph, rows: Tensor) -> float:
 
 class Bound(NamedTuple):
     lower: Tensor  # [batch, rows]
-    unstable: Tensor  # [batch]: the ReLUs whose input may have either sign
+    unstable: Tensor | None  # [batch]: the ReLUs whose input may have either sign, if counted
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,15 @@ class Bounder:
         change the result, but makes shapes depend on the data. By default it is on for the CPU,
         and off elsewhere so that a GPU never waits for the host.
     half: for training in mixed precision, the dtype of the forward sweep's products.
+    counts: whether to count the unstable ReLUs.
     """
 
     memory_budget: float | None = None
     rigorous: bool = False
     screen: bool | None = None
     half: torch.dtype | None = None
+    counts: bool = False
+    has_static_shapes: ClassVar[bool] = True  # unless it screens
 
     def __post_init__(self) -> None:
         budget = self.memory_budget
@@ -59,20 +62,40 @@ class Bounder:
             raise InputError(f"memory_budget is a number of megabytes above 0, not {budget!r}.")
 
     def __call__(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
+        with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
+            if rows.is_cuda and self._replays() and not replay.is_nested(rows.device):
+                return Bound(self._replayed(graph, region, rows), None)
+            return self._in_pieces(graph, region, rows)
+
+    def _replays(self) -> bool:
+        return self.has_static_shapes and not (self.screen or self.rigorous or self.counts)
+
+    def _replayed(self, graph: Graph, region: Region, rows: Tensor) -> Tensor:
+        def lower(rows: Tensor, first: Tensor, second: Tensor, *tensors: Tensor) -> Tensor:
+            copy = Box(first, second) if region.is_box else L2Ball(first, second)
+            return self._in_pieces(graph.with_tensors(tensors), copy, rows).lower
+
+        tensors = rows, *list(vars(region).values())[:2], *graph.tensors()
+        return replayed((self, graph.structure(), region.is_box), lower, tensors)
+
+    def _in_pieces(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
         graph = self.rewritten(graph.to(rows.dtype), rows)
         budget = self.budget(graph, rows)
         size = max(1, budget // self.numbers_per_sample(graph, rows))
-        with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
-            pieces = [
-                self._bound(graph, region[start : start + size], rows[start : start + size], budget)
-                for start in range(0, len(rows), size)
-            ]
-        return pieces[0] if len(pieces) == 1 else Bound(*map(torch.cat, zip(*pieces, strict=True)))
+        pieces = [
+            self._bound(graph, region[start : start + size], rows[start : start + size], budget)
+            for start in range(0, len(rows), size)
+        ]
+        if len(pieces) == 1:
+            return pieces[0]
+        lower, unstable = zip(*pieces, strict=True)
+        return Bound(torch.cat(lower), torch.cat(unstable) if self.counts else None)
 
     def _bound(self, graph: Graph, region: Region, rows: Tensor, budget: int) -> Bound:
         sweep = Sweep(graph, region, self.rigorous, half=self.half)
         radii = self.row_radii(sweep, self.linearise(sweep, budget), rows, budget)
-        return Bound(row_centres(sweep, rows) - radii, sweep.unstable_relus())
+        unstable = sweep.unstable_relus() if self.counts else None
+        return Bound(row_centres(sweep, rows) - radii, unstable)
 
     def rewritten(self, graph: Graph, like: Tensor) -> Graph:
         """The same function, in ops that this method takes."""

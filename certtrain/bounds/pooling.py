@@ -7,6 +7,7 @@ from torch import Tensor
 
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Add, Conv, MaxPool, Monotone, Op, Pad, Relu, Scale, Shape
+from certtrain.replay import constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,9 @@ class _Rewriter:
         self.nodes.append(Node(op, inputs, shape))
         return len(self.nodes) - 1
 
+    def _constant(self, values: float | tuple[float, ...]) -> Tensor:
+        return constant(values, self.like.dtype, self.like.device)
+
     def maximum(self, pool: MaxPool, node: int, axis: int, size: int) -> int:
         """The pool along one axis. A tap that falls on padding takes no part."""
         length, taps = self.nodes[node].shape[1 + axis], range(pool.kernel[axis])
@@ -55,9 +59,9 @@ class _Rewriter:
             value = self._tap(pool, node, axis, tap, size)
             shape = self.nodes[value].shape
             if minus is not None:
-                negated = self.add(Scale(self.like.new_tensor(-1)), shape, minus)
+                negated = self.add(Scale(self._constant(-1)), shape, minus)
                 value = self.add(Add(), shape, value, negated)
-            mask = self.like.new_tensor(used).view((-1, 1) if axis == 0 else (1, -1))
+            mask = self._constant(tuple(used)).view((-1, 1) if axis == 0 else (1, -1))
             return value if all(used) else self.add(Scale(mask), shape, value)
 
         order = sorted(taps, key=lambda tap: -sum(inside[tap]))

@@ -1,6 +1,6 @@
 """The one description of a network that the loss, the attack and the certificate share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,10 @@ class Graph:
 
     def tensors(self) -> list[Tensor]:
         return [tensor for node in self.nodes for tensor in node.op.tensors().values()]
+
+    def structure(self) -> Hashable:
+        """Equal for graphs that differ in their tensors alone."""
+        return tuple((op.structure(), *rest) for op, *rest in self.nodes)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Graph":
         return Graph(tuple(Node(op.map(function), *rest) for op, *rest in self.nodes))

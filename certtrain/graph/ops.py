@@ -1,6 +1,6 @@
 """The operations that every network is lowered to. Tensors are [batch, *shape]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,6 +25,9 @@ class Op:
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def structure(self) -> Hashable:
+        return type(self), *(Tensor if isinstance(v, Tensor) else v for v in vars(self).values())
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """This op with `function` applied to each of its tensors."""

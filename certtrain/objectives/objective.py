@@ -6,6 +6,7 @@ from typing import get_args
 from torch import Tensor, nn
 
 from certtrain.errors import InputError
+from certtrain.objectives.schedules import Ramp
 from certtrain.objectives.step import Step
 from certtrain.objectives.terms import CrossEntropy, Evidence, LossTerm, Regulariser
 from certtrain.objectives.weights import Balanced
@@ -35,6 +36,16 @@ class Objective(nn.Module):
 
     def forward(self, step: Step, epoch: float) -> tuple[Tensor, dict[str, Tensor | float]]:
         """The loss, and each term's value and weight for the logs."""
+        return self.weighted(step, self.scheduled(epoch))
+
+    def scheduled(self, epoch: float) -> dict[str, float]:
+        """The weights that are not balanced."""
+        weights = {name: term.weight for name, term in self.terms.items()}
+        return {name: each(epoch) for name, each in weights.items() if isinstance(each, Ramp)}
+
+    def weighted(
+        self, step: Step, weights: Mapping[str, float | Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor | float]]:
         total = step.logits.new_zeros(())
         logs: dict[str, Tensor | float] = {}
         for name, term in self.terms.items():
@@ -43,7 +54,7 @@ class Objective(nn.Module):
             if isinstance(term.weight, Balanced):
                 weight = term.weight(CrossEntropy()(step), loss, _last_layer(step), step.ranks)
             else:
-                weight = term.weight(epoch)
+                weight = weights[name]
             total = total + weight * loss
             logs |= {f"loss/{name}": loss.detach(), f"weight/{name}": weight}
         return total, logs

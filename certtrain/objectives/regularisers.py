@@ -6,7 +6,7 @@ from torch import Tensor
 from certtrain.bounds import Interval
 from certtrain.bounds.enclosure import Sweep
 from certtrain.graph.ops import Relu, Weighted
-from certtrain.objectives.step import Step
+from certtrain.objectives.step import Step, is_zero
 from certtrain.objectives.terms import Regulariser
 from certtrain.objectives.weights import WeightLike
 from certtrain.ranks import Ranks
@@ -38,7 +38,7 @@ class WarmUp(Regulariser):
         self.samples = count(samples, "The warm-up's samples")
 
     def __call__(self, step: Step) -> Tensor:
-        if step.progress >= 1:
+        if is_zero(1 - step.progress):
             return step.logits.new_zeros(())
         region = step.claim.region[: max(1, self.samples // step.ranks.size)]
         sweep = Sweep(step.graph.to(region.centre.dtype), region, rigorous=False, half=step.half)

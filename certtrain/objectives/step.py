@@ -22,12 +22,18 @@ class Search(NamedTuple):
     reach: float = 1.0  # the size of the region searched, as a multiple of the step's
 
 
+def is_zero(value: float | Tensor) -> bool:
+    """As far as the host knows."""
+    return not isinstance(value, Tensor) and value == 0
+
+
 class Step:
     """The model runs once; each distinct attack and bound is computed once, when first asked for.
 
     Attacks and bounds use the graph of that run: the clean batch's BatchNorm statistics, and no
     dropout. `share` is the size of the regions, as a share of the property's, and `progress` how
-    far it has come towards its last size, from 0 to 1.
+    far it has come towards its last size, from 0 to 1. In a step that is replayed on a GPU they are
+    tensors, but for a `progress` of 0 or 1. `counts`: whether bounds count unstable ReLUs.
     """
 
     def __init__(
@@ -36,15 +42,16 @@ class Step:
         property: Property,
         x: Tensor,
         labels: Tensor,
-        share: float = 1.0,
-        progress: float = 1.0,
+        share: float | Tensor = 1.0,
+        progress: float | Tensor = 1.0,
         ranks: Ranks = ALONE,
+        counts: bool = True,
     ) -> None:
         self.recorded, logits, dropped_out = record(model, x, ranks=ranks)
         self.graph, self.logits, self.targets = fused(self.recorded), logits.to(x.dtype), labels
         self.labels = labels = labels if labels.ndim == 1 else x.new_zeros(len(x), dtype=torch.long)
         self.rules = rules_of(property, logits.shape[-1])
-        self.share, self.progress, self.ranks = share, progress, ranks
+        self.share, self.progress, self.ranks, self.counts = share, progress, ranks, counts
         self.claim = property.claim(x, labels, self.graph(x) if dropped_out else self.logits, share)
         mixed = not x.is_meta and torch.is_autocast_enabled(x.device.type)
         self.half = torch.get_autocast_dtype(x.device.type) if mixed else None
@@ -79,7 +86,8 @@ class Step:
         return self._bounds[bounder].lower
 
     def _bound(self, bounder: Bounder, claim: Claim) -> Bound:
-        return atom_bounds(replace(bounder, half=self.half), self.graph, claim, claim.formula())
+        bounder = replace(bounder, half=self.half, counts=self.counts)
+        return atom_bounds(bounder, self.graph, claim, claim.formula())
 
     @torch.no_grad()
     def metrics(self) -> dict[str, Tensor]:
@@ -96,5 +104,6 @@ class Step:
         for lower, unstable in self._bounds.values():
             proved = holds(formula, lower, self.labels)
             flags["certified_accuracy"] = proved | flags.get("certified_accuracy", False)
-            flags["unstable_relus"] = unstable
+            if unstable is not None:
+                flags["unstable_relus"] = unstable
         return {name: values.float().mean() for name, values in flags.items()}

@@ -11,7 +11,7 @@ from certtrain.bounds import Interval, bounder_named
 from certtrain.data.targets import Task, task_of
 from certtrain.errors import InputError
 from certtrain.logic import Logic, logic_named
-from certtrain.objectives.step import Search, Step
+from certtrain.objectives.step import Search, Step, is_zero
 from certtrain.objectives.weights import WeightLike, weight_of
 from certtrain.settings import number
 
@@ -137,7 +137,7 @@ class Blended(Certified):
     def lower_bounds(self, step: Step) -> Tensor:
         share = 1 + step.progress * (self.final - 1)
         parts = (share, self.bounder), (1 - share, Interval(self.bounder.memory_budget))
-        first, *rest = (weight * step.lower_bounds(bounder) for weight, bounder in parts if weight)
+        first, *rest = (w * step.lower_bounds(bounder) for w, bounder in parts if not is_zero(w))
         return sum(rest, first)
 
 

@@ -1,6 +1,7 @@
 """How a property picks its region for each sample: a ball round it, or one box for all."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ def _first(flags: Tensor) -> int:
 def _check_finite(x: Tensor) -> None:
     if not x.isfinite().all():
         raise InputError(f"Sample {_first(~x.isfinite())} holds NaN or infinity; mend or drop it.")
+
+
+class _Resident:
+    """A tensor that travels to each device once: a step replayed on a GPU can copy nothing."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.copies = tensor, dict[Any, Tensor]()
+
+    def like(self, x: Tensor) -> Tensor:
+        if (kind := (x.dtype, x.device)) not in self.copies:
+            self.copies[kind] = self.tensor.to(x)
+        return self.copies[kind]
 
 
 @dataclass(frozen=True)
@@ -71,7 +84,7 @@ class Ball:
         """The region of each sample, at `share` of its full size."""
         if self.each and len(self.each) != x[0].numel():
             raise InputError(f"eps lists {len(self.each)} numbers, for {x[0].numel()} inputs.")
-        eps = (x.new_tensor(self.each).view(x.shape[1:]) if self.each else self.eps) * share
+        eps = (self._each.like(x).view(x.shape[1:]) if self.each else self.eps) * share
         lower, upper = x - eps, x + eps
         if self.clip is not None:
             # A sample may sit on an end of the range that its dtype has rounded outward.
@@ -81,6 +94,10 @@ class Ball:
             return Box(lower, upper)
         radius = x.new_ones(len(x), *[1] * (x.ndim - 1)) * eps
         return L2Ball(x, radius, self.clip and Box(lower, upper))
+
+    @cached_property
+    def _each(self) -> _Resident:
+        return _Resident(torch.tensor(self.each, dtype=torch.float64))
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -118,11 +135,15 @@ class FixedBox:
 
     def around(self, x: Tensor, share: float | Tensor = 1.0) -> Region:
         lower, upper = (
-            end.to(x).flatten().expand(len(x), x[0].numel()).reshape(x.shape)
-            for end in (self.lower, self.upper)
+            end.flatten().expand(len(x), x[0].numel()).reshape(x.shape)
+            for end in self._ends.like(x)
         )
         inset = (upper - lower) * (1 - share) / 2
         return Box(lower + inset, upper - inset)
+
+    @cached_property
+    def _ends(self) -> _Resident:
+        return _Resident(torch.stack([self.lower, self.upper]))
 
     def settings(self) -> dict[str, Any]:
         return {"lower": self.lower.tolist(), "upper": self.upper.tolist()}

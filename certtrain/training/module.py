@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from certtrain.bounds import BOUNDERS, Dual
 from certtrain.formats import checkpoint
 from certtrain.graph import checked_trace, trace
-from certtrain.objectives import Objective, Ramp, Step
+from certtrain.objectives import Objective, Ramp
 from certtrain.ranks import Ranks
 from certtrain.spec import Ball, Property
 from certtrain.training.data import Batch, TensorData, derived_seed
 from certtrain.training.statistics import learning_batch_norms, reestimate
+from certtrain.training.update import FUSED_OPTIMIZERS, Logs, Loss, Moment, Update
 from certtrain.verify import Report, Verifier
 from certtrain.verify.ladder import QUICK_BOUNDS
 
@@ -37,6 +40,7 @@ class Plan:
     log_every: int = 1  # steps
     batch_norm_samples: int = 10_000  # on which its statistics are estimated after each epoch
     config: Mapping[str, Any] = field(default_factory=dict)  # plain data, saved in checkpoints
+    replay: bool = True  # whether a GPU may replay the step as a graph
 
 
 class RobustModule(LightningModule):
@@ -81,6 +85,8 @@ class RobustModule(LightningModule):
     def on_train_start(self) -> None:
         self.on_train_epoch_start()
         self._batch_norms = learning_batch_norms(self.model)
+        self._loss = Loss(self.model, self.property, self.objective)
+        self._update = self._replayed_update()
 
     def on_validation_start(self) -> None:
         self.on_train_epoch_end()
@@ -93,16 +99,38 @@ class RobustModule(LightningModule):
             reestimate(self.model, self._batch_norms, data.plain_batches(samples))
         self._stale = False
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor | None:
         self._seed_step()
         epoch = self.global_step / self.plan.steps_per_epoch
         ramp, self._stale = self.plan.region_share, True
-        share, progress = ramp(epoch), ramp.progress(epoch)
-        step = Step(self.model, self.property, *batch, share, progress, self._ranks())
-        loss, terms = self.objective(step, epoch)
-        if (self.global_step + 1) % self.plan.log_every == 0:
-            self._log_step(step, loss, terms, share)
+        is_logged = (self.global_step + 1) % self.plan.log_every == 0
+        weights = self.objective.scheduled(epoch)
+        moment = Moment(ramp(epoch), ramp.progress(epoch), weights, is_logged)
+        if self._update is None:
+            loss, logs = self._loss(*batch, moment, self._ranks())
+        else:
+            loss, logs = None, self._update(*batch, moment)
+        if is_logged:
+            self._log_step(logs, len(batch[0]), ramp(epoch))
         return loss
+
+    def optimizer_step(
+        self, epoch: int, batch_index: int, optimizer: Any, closure: Any = None
+    ) -> None:
+        if self._update is None:
+            optimizer.step(closure=closure)
+        else:
+            closure()  # `training_step` does it all
+
+    def _replayed_update(self) -> Update | None:
+        trainer, optimizer = self.trainer, self.trainer.optimizers[0]
+        alone = self.device.type == "cuda" and isinstance(trainer.strategy, SingleDeviceStrategy)
+        suits = type(optimizer) in FUSED_OPTIMIZERS and trainer.precision != "16-mixed"
+        if not (self.plan.replay and alone and suits):
+            return None
+        clipping = trainer.gradient_clip_val, trainer.gradient_clip_algorithm
+        clip = partial(self.clip_gradients, optimizer, *clipping)
+        return Update(self._loss, optimizer, clip)
 
     def _seed_step(self) -> None:
         """Attacks and dropout depend on the seed and the step alone, so resuming is exact."""
@@ -111,14 +139,13 @@ class RobustModule(LightningModule):
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _log_step(self, step: Step, loss: Tensor, terms: Mapping[str, Any], share: float) -> None:
+    def _log_step(self, logs: Logs, batch_size: int, share: float) -> None:
         began, first_step = self._clock
-        samples = (self.global_step + 1 - first_step) * len(step.labels) * step.ranks.size
-        metrics = {f"train/{name}": value for name, value in step.metrics().items()}
-        self.log_dict({**terms, **metrics}, sync_dist=True)
+        samples = (self.global_step + 1 - first_step) * batch_size * self.trainer.world_size
+        self.log("train/loss", logs.pop("train/loss"), prog_bar=True, sync_dist=True)
+        self.log_dict(logs, sync_dist=True)
         self.log("train/samples_per_second", samples / (perf_counter() - began))
         self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
-        self.log("train/loss", loss, prog_bar=True, sync_dist=True)
         if isinstance(self.property.surroundings, Ball):
             self.log("eps", share * self.property.surroundings.eps, prog_bar=True)
         else:
@@ -149,8 +176,10 @@ class RobustModule(LightningModule):
     def _unstable(self, x: Tensor, method: str) -> float:
         graph = trace(self.model, x)
         row = x.new_ones(len(x), 1, *graph.output_shape)
-        bound = BOUNDERS.get(method, Dual)()(graph, self.property.surroundings.around(x), row)
-        return bound.unstable.float().mean().item()
+        bounder = BOUNDERS.get(method, Dual)(screen=True, counts=True)
+        _, unstable = bounder(graph, self.property.surroundings.around(x), row)
+        assert unstable is not None
+        return unstable.float().mean().item()
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         # This raises on NaN weights, so that they never replace a good checkpoint.

@@ -26,6 +26,7 @@ _HANDLED_WARNINGS = (
     "You're resuming from a checkpoint that ended before",
     "The number of training batches",
     ".*LeafSpec",
+    "`training_step` returned `None`",
     "It is recommended to use `self.log",
     "Using `DistributedSampler`",
 )

@@ -1,15 +1,14 @@
-"""Times each contender in a process of its own, so that memory peaks are its own too."""
+"""What the benchmarks share: their data, and how time and memory are measured."""
 
+import ctypes
 import os
 import platform
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -18,12 +17,16 @@ from certtrain.data import Samples, load_split
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 PUBLIC = Path(os.environ.get("CERTTRAIN_DATA", "CERTTRAIN_DATA"))
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-_SECONDS, _LEAST_REPEATS = 2, 3
+ON_GPU = DEVICE.type == "cuda"
+_SECONDS, _WARM_UPS, _LEAST_REPEATS = (0.3, 4, 3) if ON_GPU else (1.5, 0, 2)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of mallopt(3)
+
+Work = Callable[[Samples], torch.Tensor]
 
 
 class Timing(NamedTuple):
     milliseconds: float  # median
-    megabytes: float  # peak, above what the imports, the model and the data take
+    megabytes: float  # peak of the first call, above what imports, model and data take
     check: float  # the first call's result, to show that all compute the same
 
 
@@ -48,53 +51,43 @@ def _resident_megabytes(field: str) -> float:
     return int(status[field].split()[0]) / 1024
 
 
-def measure(work: Callable[[Samples], torch.Tensor], samples: Samples, batch: int) -> Timing:
-    """Runs `work` on one batch after another."""
+def _first_call(work: Work, batch: Samples) -> tuple[float, float]:
+    """Its peak memory and its result."""
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats()
+        before, check = torch.cuda.memory_allocated(), work(batch).item()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20, check
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident_megabytes("VmRSS")
-    check = work(samples[:batch]).item()
-    times: list[float] = []
+    resident, check = _resident_megabytes("VmRSS"), work(batch).item()
+    return _resident_megabytes("VmHWM") - resident, check
+
+
+def _keep_freed_memory() -> None:
+    """Spares the page faults of large temporaries, which is the peers' best case."""
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+    glibc.mallopt(_M_MMAP_MAX, 0)
+
+
+def measure(work: Work, samples: Samples, size: int, keep_memory: bool = False) -> Timing:
+    """Runs `work` on one batch after another. A GPU is waited for after every few."""
+    batches = [samples[start : start + size] for start in range(0, len(samples) - size + 1, size)]
+    megabytes, check = _first_call(work, batches[0])
+    if keep_memory := keep_memory and not ON_GPU:
+        _keep_freed_memory()
+    for _ in range(_WARM_UPS + keep_memory):
+        work(batches[0]).item()
+    times, calls, together = list[float](), 0, 5 if ON_GPU else 1
     while sum(times) < _SECONDS or len(times) < _LEAST_REPEATS:
-        start = (len(times) + 1) * batch % (len(samples) - batch)
         began = perf_counter()
-        work(samples[start : start + batch]).item()
+        for _ in range(together):
+            result = work(batches[(calls := calls + 1) % len(batches)])
+        result.item()
         times.append(perf_counter() - began)
-    peak = _resident_megabytes("VmHWM") - before
-    if DEVICE.type == "cuda":
-        peak = torch.cuda.max_memory_allocated() / 2**20
-    return Timing(1000 * statistics.median(times), peak, check)
-
-
-def isolated(function: Callable[..., Timing], *arguments: Any) -> Timing:
-    """The faster of two runs, with glibc's trimming off and on; and the smaller peak."""
-    keep_memory = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_MAX_": "0"}
-    timings = []
-    for environment in (keep_memory, {}):
-        os.environ.update(environment)
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            timings.append(process.submit(function, *arguments).result())
-        for name in environment:
-            del os.environ[name]
-    return min(timings)._replace(megabytes=min(timing.megabytes for timing in timings))
-
-
-def training_step(
-    model: torch.nn.Module, loss_of: Callable[[Samples], torch.Tensor]
-) -> Callable[[Samples], torch.Tensor]:
-    """Adam at rate 0 does all of its work, but leaves the network as the case describes it."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=0)
-
-    def step(batch: Samples) -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = loss_of(batch)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step
+    return Timing(1000 * statistics.median(times) / together, megabytes, check)
 
 
 def print_machine() -> None:
-    where = torch.cuda.get_device_name() if DEVICE.type == "cuda" else platform.machine()
+    where = torch.cuda.get_device_name() if ON_GPU else platform.machine()
     threads = torch.get_num_threads()
-    print(f"{where}, {threads} threads, torch {torch.__version__}, float32\n")
+    print(f"{where}, {threads} threads, torch {torch.__version__}\n")

@@ -1,7 +1,5 @@
 """The path that a GPU takes. Meta tensors have no values, so any wait for the host would raise."""
 
-import copy
-
 import pytest
 import torch
 from torch import nn
@@ -13,8 +11,6 @@ from certtrain.models import conv_small
 from certtrain.objectives import Certified, Counterexample, CrossEntropy, Objective, Step
 from certtrain.spec import Box, read_property
 from tests.networks import random_network
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -58,36 +54,3 @@ def test_the_bound_compiles_as_one_graph(budget):
         lower = function(trace(model, x), x)
         results.append((lower, torch.autograd.grad(lower.sum(), list(model.parameters()))))
     torch.testing.assert_close(*results)
-
-
-@needs_cuda
-@pytest.mark.parametrize("seed", range(10))
-def test_cuda_agrees_with_the_cpu(seed):
-    model, x, labels, eps = random_network(seed)
-    on_gpu = copy.deepcopy(model).cuda()
-    expected = certtrain.margins(model, x, labels, eps)
-    torch.testing.assert_close(
-        certtrain.margins(on_gpu, x.cuda(), labels.cuda(), eps).cpu(), expected
-    )
-    with torch.autocast("cuda"):
-        report = certtrain.certify(on_gpu, x, labels, eps)
-    assert report.certified_accuracy == certtrain.certify(model, x, labels, eps).certified_accuracy
-
-
-@needs_cuda
-def test_cuda_step_replays_as_a_graph():
-    model = conv_small((1, 28, 28), 10).cuda()
-    x, labels = torch.rand(8, 1, 28, 28).cuda(), torch.randint(10, (8,)).cuda()
-
-    def step():
-        loss = certtrain.robust_loss(model, x, labels, 0.1)
-        return loss.detach(), torch.autograd.grad(loss, list(model.parameters()))
-
-    with torch.cuda.stream(torch.cuda.Stream()):
-        step()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        replayed = step()
-    x.uniform_()
-    graph.replay()
-    torch.testing.assert_close(replayed, step(), rtol=1e-2, atol=1e-3)

@@ -1,7 +1,6 @@
 """A frozen network with a fast gradient in its input: a row passed backward, without autograd."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,22 +8,13 @@ from torch import Tensor
 from certtrain.bounds.backward import pass_back
 from certtrain.bounds.rows import Rows, Sites, natural, stored
 from certtrain.graph import Graph
-from certtrain.graph.ops import Conv, Monotone
+from certtrain.graph.fusing import channels_last
+from certtrain.graph.ops import Monotone
 
 
 class Network:
     def __init__(self, graph: Graph, like: Tensor) -> None:
-        def channels_last(op: Conv) -> Conv:
-            """Maps then have the layout of rows, in which kernels are also fastest."""
-            weight = torch.empty_like(op.weight, memory_format=torch.channels_last)
-            return replace(op, weight=weight.copy_(op.weight))
-
-        self.graph = Graph(
-            tuple(
-                node._replace(op=channels_last(node.op)) if isinstance(node.op, Conv) else node
-                for node in graph.detach().to(like.dtype).nodes
-            )
-        )
+        self.graph = channels_last(graph.detach().to(like.dtype))
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The outputs, and the map from a gradient in them to the gradient in `x`."""

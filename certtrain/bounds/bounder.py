@@ -16,6 +16,7 @@ from certtrain.bounds.pooling import without_max_pools
 from certtrain.bounds.replayed import replayed
 from certtrain.errors import InputError
 from certtrain.graph import Graph
+from certtrain.graph.fusing import channels_last, fused
 from certtrain.spec.region import Box, L2Ball, Region
 
 _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
@@ -79,7 +80,9 @@ class Bounder:
         return replayed((self, graph.structure(), region.is_box), lower, tensors)
 
     def _in_pieces(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
-        graph = self.rewritten(graph.to(rows.dtype), rows)
+        graph = graph.to(rows.dtype)
+        graph = self.rewritten(graph if self.rigorous else fused(graph, len(rows)), rows)
+        graph = channels_last(graph)
         budget = self.budget(graph, rows)
         size = max(1, budget // self.numbers_per_sample(graph, rows))
         pieces = [

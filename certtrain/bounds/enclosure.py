@@ -86,7 +86,8 @@ class Sweep:
         return count
 
     def push_interval(self, lower: Tensor, upper: Tensor) -> None:
-        centre, radius = (upper + lower) / 2, (upper - lower) / 2
+        centre = lower.lerp(upper, 0.5)
+        radius = upper - centre
         error = None if self.enclosures[0].error is None else self.rounding(centre, radius)
         self.enclosures.append(Enclosure(centre, radius, error))
 

@@ -68,28 +68,30 @@ class Rows:
     sites: Sites
     window: Window | None = None
 
-    def _cells(self) -> tuple[Tensor, Tensor]:
-        """For each cell of each patch, [groups, h, w]: its place in the map, and if it has one."""
+    def _cells(self, beyond: int, first: Tensor | None = None) -> Tensor:
+        """The place in the map of each patch's cells, [groups, h, w], counted from `first`.
+
+        Cells outside the map get `beyond`, which must be the largest place.
+        """
         assert self.window and self.sites.y is not None and self.sites.x is not None
-        y, x = (
-            position[:, None] * self.window.step[axis]
-            + torch.arange(self.values.shape[2 + axis], device=position.device)
-            - self.window.offset[axis]
-            for axis, position in enumerate((self.sites.y, self.sites.x))
-        )
-        _, height, width = self.shape
-        inside = ((y >= 0) & (y < height))[:, :, None] & ((x >= 0) & (x < width))[:, None]
-        return (y * width)[:, :, None] + x[:, None], inside
+        places = []
+        for axis, position in enumerate((self.sites.y, self.sites.x)):
+            start = -self.window.offset[axis]
+            span = torch.arange(start, start + self.values.shape[2 + axis], device=position.device)
+            along = span.add(position[:, None], alpha=self.window.step[axis])
+            inside = along == along.clamp(0, self.shape[1 + axis] - 1)
+            places.append(along.where(inside, beyond))
+        y, x = places
+        x = x if first is None else x + first[:, None]
+        return x[:, None].add(y[:, :, None], alpha=self.shape[2]).clamp_max_(beyond)
 
     def read(self, *tables: Tensor, per_sample: bool = True) -> list[Tensor]:
         """The entries of each `table` that lie under these rows, [groups, 1, ...]."""
         if self.window is None:
             return [each.index_select(0, self.sites.sample)[:, None] for each in tables]
-        channels, height, width = self.shape
-        cells, inside = self._cells()
-        if per_sample:
-            cells = cells + (self.sites.sample * (height * width))[:, None, None]
-        cells = cells.where(inside, (len(tables[0]) - 1) * height * width).flatten()
+        channels, area = self.shape[0], prod(self.shape[1:])
+        first = self.sites.sample * area if per_sample else None
+        cells = self._cells((len(tables[0]) - 1) * area, first).flatten()
         flat = [each.view(-1, channels).squeeze(1) for each in tables]
         return [each.index_select(0, cells).view(-1, 1, *self.values.shape[2:]) for each in flat]
 
@@ -102,16 +104,17 @@ class Rows:
         """Without the coefficients that fall on zero padding."""
         if self.window is None or not self.window.spills:
             return self
-        return self.masked_by(self._cells()[1][:, None, :, :, None].to(self.values.dtype))
+        inside = self._cells(area := prod(self.shape[1:])) < area
+        return self.masked_by(inside[:, None, :, :, None].to(self.values.dtype))
 
     def dense(self) -> "Rows":
         """The same rows, laid out over the whole map."""
         if self.window is None:
             return self
         channels, height, width = self.shape
-        cells, inside = self._cells()
+        cells = self._cells(height * width)
         patches = self.values.flatten(2, 3).expand(len(cells), -1, -1, -1)
-        places = cells.where(inside, height * width).flatten(1)[:, None, :, None]
+        places = cells.flatten(1)[:, None, :, None]
         canvas = patches.new_zeros(*patches.shape[:2], height * width + 1, channels)
         values = canvas.scatter_add(2, places.expand_as(patches), patches)[:, :, :-1]
         return Rows(values.unflatten(2, (height, width)), self.shape, self.sites)

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 # Beyond this share of wanted rows, computing them all from shared coefficients is cheaper.
 _DENSE_SHARE = 0.6
+_KEPT_TILES = 4  # where all rows are wanted, so many are not worth redoing
 
 
 class Tile(NamedTuple):
@@ -94,7 +95,7 @@ def fill(
         return _written(grid, tiles, compute, tensors)
     if wanted is not None:
         return _Recomputed.apply(grid, tiles, compute, capacity, *tensors)
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() and len(tiles) > _KEPT_TILES:
         compute = partial(checkpoint, compute, use_reentrant=False, preserve_rng_state=False)
     return _written(grid, tiles, compute, tensors)
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from math import prod
 
-from certtrain.bounds.kernels import matmul, transposed_conv
+from certtrain.bounds.convolution import transposed_conv
 from certtrain.bounds.rows import Rows, natural, stored, table
 from certtrain.graph.ops import Add, Conv, Linear, Op, Pad, Permute, Reshape, Scale, Shape, Shift
+from certtrain.graph.products import matmul
 
 
 def transpose(op: Op, rows: Rows, shape: Shape) -> Rows:

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from certtrain.graph.products import linear
+
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
 
@@ -68,7 +70,7 @@ class Linear(Weighted):
     """A dense layer on the last axis."""
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        return F.linear(x, weight, bias)
+        return linear(x, weight, bias)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from certtrain.attack import PGD, search
 from certtrain.bounds import Bound, Bounder, atom_bounds
 from certtrain.graph import record
-from certtrain.graph.fusing import fused
+from certtrain.graph.fusing import channels_last, fused
 from certtrain.logic import Logic, holds
 from certtrain.ranks import ALONE, Ranks
 from certtrain.rules import rules_of
@@ -48,7 +48,8 @@ class Step:
         counts: bool = True,
     ) -> None:
         self.recorded, logits, dropped_out = record(model, x, ranks=ranks)
-        self.graph, self.logits, self.targets = fused(self.recorded), logits.to(x.dtype), labels
+        graph = channels_last(fused(self.recorded, len(x)))
+        self.graph, self.logits, self.targets = graph, logits.to(x.dtype), labels
         self.labels = labels = labels if labels.ndim == 1 else x.new_zeros(len(x), dtype=torch.long)
         self.rules = rules_of(property, logits.shape[-1])
         self.share, self.progress, self.ranks, self.counts = share, progress, ranks, counts

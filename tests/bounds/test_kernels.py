@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from certtrain.bounds import kernels
+from certtrain.bounds.convolution import transposed_conv
+from certtrain.graph import products
 from certtrain.graph.ops import Conv
 
 
-@pytest.mark.parametrize("inputs", [1, 3])
+@pytest.mark.parametrize("inputs", [1, 3, 9])
 @pytest.mark.parametrize("size", [(12, 12), (13, 9)])
 @pytest.mark.parametrize(
     ("kernel", "stride", "padding"),
@@ -15,15 +16,34 @@ from certtrain.graph.ops import Conv
         ((6, 2), (3, 1), (0, 1)),
         ((2, 3), (2, 3), (2, 0)),
         ((3, 3), (2, 2), (1, 1)),
+        ((3, 5), (1, 1), (1, 2)),
+        ((1, 2), (4, 2), (0, 0)),
     ],
 )
 def test_every_kernel_is_the_convolutions_adjoint(
     monkeypatch, inputs, size, kernel, stride, padding
 ):
-    monkeypatch.setattr(kernels, "_LARGE_PRODUCT", 0)
-    op = Conv(torch.randn(5, inputs, *kernel), None, stride, padding, (1, 1), 1)
+    monkeypatch.setattr(products, "LARGE", 0)
+    weight = torch.randn(5, inputs, *kernel, requires_grad=True)
+    op = Conv(weight, None, stride, padding, (1, 1), 1)
     x = torch.zeros(6, inputs, *size, requires_grad=True)
-    rows = torch.randn_like(op(x))
-    (expected,) = torch.autograd.grad(op(x), x, rows)
-    found = kernels.transposed_conv(op, rows.movedim(1, 3).unflatten(0, (2, 3)), padding, size)
-    torch.testing.assert_close(found.flatten(0, 1).movedim(3, 1), expected, atol=1e-4, rtol=1e-4)
+    rows = torch.randn_like(op(x)).requires_grad_()
+    (expected,) = torch.autograd.grad(op(x), x, rows, create_graph=True)
+    found = transposed_conv(op, rows.movedim(1, 3).unflatten(0, (2, 3)), padding, size)
+    assert_same(found.flatten(0, 1).movedim(3, 1), expected, [rows, weight])
+
+
+@pytest.mark.parametrize("huge", [0, 10**9])
+@pytest.mark.parametrize("shape", [(2, 7), (3, 9, 7)])
+def test_large_products_are_matrix_products(monkeypatch, huge, shape):
+    monkeypatch.setattr(products, "LARGE", 0)
+    monkeypatch.setattr(products, "_HUGE_WEIGHT", huge)
+    x, weight, bias = leaves = [torch.randn(s, requires_grad=True) for s in (shape, (5, 7), 5)]
+    assert_same(products.linear(x, weight, bias), x @ weight.T + bias, leaves)
+    assert_same(products.matmul(x, weight.T), x @ weight.T, [x, weight])
+
+
+def assert_same(found, expected, leaves):
+    direction = torch.randn_like(expected)
+    results = [(each, torch.autograd.grad(each, leaves, direction)) for each in (found, expected)]
+    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-4)

@@ -118,7 +118,7 @@ def test_the_smooth_ramp_has_no_kink():
 def test_fusing_keeps_the_function_and_its_gradients(seed):
     model, x, _, _ = random_network(seed)
     results = []
-    for graph in (trace(model, x), fused(trace(model, x))):
+    for graph in (trace(model, x), fused(trace(model, x), 10**6)):
         y = graph(x)
         results.append((y, torch.autograd.grad(y.sum(), list(model.parameters()))))
     torch.testing.assert_close(*results)
@@ -130,7 +130,7 @@ def test_batch_norm_in_a_step_is_torchs_and_leaves_no_node(build):
     twin = copy.deepcopy(model)
     graph, output, _ = record(model, x)
     expected = twin(x)
-    for found in (output, fused(graph)(x)):
+    for found in (output, fused(graph, 10**6)(x)):
         torch.testing.assert_close(found, expected)
         gradients = (
             torch.autograd.grad(y.square().sum(), list(m.parameters()), retain_graph=True)
@@ -138,7 +138,7 @@ def test_batch_norm_in_a_step_is_torchs_and_leaves_no_node(build):
         )
         torch.testing.assert_close(*gradients)
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
-    assert not any(isinstance(node.op, Scale | Shift) for node in fused(graph).nodes)
+    assert not any(isinstance(node.op, Scale | Shift) for node in fused(graph, 10**6).nodes)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Reads an ONNX file as a graph: the real-valued function that the file's own numbers define.
 
-The file is never run. Each node is checked against its opset and handed to a rule.
+The file is never run. Each node is checked against its opset and handed to a rule;
+importing a file of rules adds them to the table.
 """
 
 from collections.abc import Iterator
@@ -17,11 +18,11 @@ import torch
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, NodeProto, TensorProto, external_data_helper, helper, numpy_helper
 
-import certtrain.formats.onnx_windows  # noqa: F401  (adds its rules)
 from certtrain.contents import read_bytes
 from certtrain.errors import InputError, UnsupportedModelError, first_line
+from certtrain.formats import onnx_arithmetic, onnx_constants, onnx_layout, onnx_windows  # noqa: F401
+from certtrain.formats.onnx_call import FLOATS, MAX_AXES, RULES, Call, Value
 from certtrain.formats.onnx_flow import MAX_ENTRIES, Flow, Network
-from certtrain.formats.onnx_rules import FLOATS, MAX_AXES, RULES, Call, Value
 from certtrain.graph import Graph, GraphModule
 from certtrain.graph.builder import Unsupported
 from certtrain.graph.ops import Shape, Weighted

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from certtrain.formats.onnx_call import Call, Value, reads
 from certtrain.formats.onnx_flow import MAX_ENTRIES, Flow, Network, inverse
-from certtrain.formats.onnx_rules import Call, Value, reads
 from certtrain.graph.builder import Unsupported
 from certtrain.graph.ops import Conv, MaxPool, Pad, Pair, Relu, Scale, Shape, Sigmoid
 

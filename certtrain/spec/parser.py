@@ -137,8 +137,7 @@ class Parser(TermReader):
             return self._guard(node, right, lambda label: compare(label, right) == holds)
         if right is LABEL:
             return self._guard(node, left, lambda label: compare(left, label) == holds)
-        is_named = any(isinstance(part, ast.Name) for part in ast.walk(node))
-        if is_number(left) and is_number(right) and is_named:
+        if is_number(left) and is_number(right) and self.source.names(node):
             return TRUE if compare(left, right) == holds else FALSE
         # Which of below, equal and above satisfy the comparison.
         below, equal, above = (compare(side, 0) == holds for side in (-1, 0, 1))

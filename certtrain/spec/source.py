@@ -23,6 +23,7 @@ class Source:
             raise FormulaError(f"A formula may have at most {MAX_CHARACTERS:,} characters.")
         self.lines = text.splitlines()
         self.depth = self.work = self.atoms = 0
+        self._names: dict[ast.expr, set[str]] = {}
         if not text.strip():
             raise FormulaError("The formula is empty; write one such as `y[0] >= y[1]`.")
         self.root = self._parsed()
@@ -54,6 +55,12 @@ class Source:
     def fail(self, node: ast.expr, problem: str) -> NoReturn:
         before = self.lines[node.lineno - 2].encode()[: node.col_offset]  # ast counts bytes
         self._point(problem, node.lineno - 1, len(before.decode()))
+
+    def names(self, node: ast.expr) -> set[str]:
+        """Those that occur within `node`; a loop asks for them on every pass."""
+        if node not in self._names:
+            self._names[node] = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        return self._names[node]
 
     def spend(self, node: ast.expr, work: int = 0, atoms: int = 0) -> None:
         self.work += work

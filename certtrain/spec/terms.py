@@ -14,6 +14,7 @@ VARIABLES = ("x", "y", "p", "x0", "y0", "p0")
 LABEL = object()  # the value of the name `label`
 TIMED = "within a temporal operator"  # a key of the scope
 _LARGEST = 1e100
+_SCALED_PER_STEP = 10  # coefficients, whose scaling takes as long as one sub-expression
 _FUNCTIONS = "abs, max, min, sum, len and range"
 
 Scope = Mapping[str, Any]
@@ -27,6 +28,10 @@ class Variable:
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float)
+
+
+def _size(term: Term) -> int:
+    return sum(max(1, len(piece.coefficients)) for piece in pieces(term))
 
 
 class TermReader:
@@ -81,14 +86,14 @@ class TermReader:
         close = get_close_matches(name.lower(), list(scope), n=1)
         self.fail(node, f"unknown name `{name}`" + (f"; use `{close[0]}`" if close else ""))
 
-    def items(self, node: ast.expr, value: Any) -> list[Any]:
-        if isinstance(value, Variable):
-            self.source.spend(node, work=prod(value.shape))
-            return [Affine(0.0, {(value.name, i): 1.0}) for i in range(prod(value.shape))]
-        if not isinstance(value, tuple | range):
+    def items(self, node: ast.expr, value: Any, part: slice = slice(None)) -> list[Any]:
+        group = range(prod(value.shape)) if isinstance(value, Variable) else value
+        if not isinstance(group, tuple | range):
             self.fail(node, "expected a range or a group")
-        self.source.spend(node, work=len(value[: MAX_WORK + 1]))
-        return list(value)
+        self.source.spend(node, work=len(chosen := group[part][: MAX_WORK + 1]))
+        if isinstance(value, Variable):
+            return [Affine(0.0, {(value.name, i): 1.0}) for i in chosen]
+        return list(chosen)
 
     def unrolled(
         self, loops: list[ast.comprehension], scope: Scope
@@ -116,7 +121,11 @@ class TermReader:
         return value
 
     def times(self, node: ast.expr, value: Any, factor: float) -> Any:
-        return value * factor if is_number(value) else scaled(self.term(node, value), factor)
+        if is_number(value):
+            return value * factor
+        term = self.term(node, value)
+        self.source.spend(node, work=_size(term) // _SCALED_PER_STEP)
+        return scaled(term, factor)
 
     def sum(self, node: ast.expr, values: list[Any]) -> Any:
         if all(map(is_number, values)):
@@ -170,9 +179,10 @@ class TermReader:
             self.fail(node, "an empty group has no largest or smallest entry")
         if all(map(is_number, values)):
             return max(values) if is_max else min(values)
-        extreme = Extreme(is_max, tuple(self.term(node, value) for value in values))
-        self.source.spend(node, work=sum(len(piece.coefficients) for piece in pieces(extreme)))
-        return extreme
+        terms = tuple(self.term(node, value) for value in values)
+        for term in terms:
+            self.source.spend(node, work=_size(term))
+        return Extreme(is_max, terms) if len(terms) > 1 else terms[0]
 
     def _entry(self, base: Any, node: ast.expr, scope: Scope) -> Any:
         if isinstance(node, ast.Slice):
@@ -181,11 +191,11 @@ class TermReader:
             if any(end is not None and type(end) is not int for end in ends) or ends[2] == 0:
                 self.fail(node, "a slice takes whole numbers")
             self._refuse_past(node, ends[:2], scope)
-            return tuple(self.items(node, base)[slice(*ends)])
+            return tuple(self.items(node, base, slice(*ends)))
         index = self.value(node, scope)
         self._refuse_past(node, index if isinstance(index, tuple) else [index], scope)
         if not isinstance(base, Variable):
-            items = self.items(node, base)
+            items = base if isinstance(base, tuple) else self.items(node, base)
             return items[self._position(node, index, len(items))]
         if index is LABEL and base.name[0] != "x":
             return Affine(0.0, {(base.name, None): 1.0})
@@ -200,7 +210,7 @@ class TermReader:
 
     def _refuse_past(self, node: ast.expr, indices: Sequence[Any], scope: Scope) -> None:
         """Python would take `y[t - 1]` at step 0 for the last output."""
-        is_timed = TIMED in scope and any(getattr(part, "id", "") == "t" for part in ast.walk(node))
+        is_timed = TIMED in scope and "t" in self.source.names(node)
         if is_timed and any(is_number(index) and index < 0 for index in indices):
             self.fail(
                 node, "this lies before step 0; start the window later, as in `always(a, 1, 5)`"

@@ -104,6 +104,13 @@ def test_damaged_text_is_read_or_refused(seed, place, cut, inserted):
         assert certtrain.holds(damaged, group=GROUP, **grid_values(seed)).shape == (64,)
 
 
+def test_an_entry_or_a_slice_costs_only_its_own_size():
+    x, lowest = torch.ones(1, 2000), [0.5] * 2000
+    text = "all(sum(x[i : i + 2]) >= lowest[i] for i in range(2000))"
+    assert certtrain.holds(text, x=x, lowest=lowest).item()
+    assert certtrain.holds("sum(max([v]) for v in x) == 2000", x=x).item()
+
+
 def test_hundreds_of_atoms_take_a_few_stages():
     text = "all(y[i] > 0 or y[j] < 0 for i in range(20) for j in range(20))"
     formula = compile_formula(text, (("y", (20,)),))

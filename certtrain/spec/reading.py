@@ -7,20 +7,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from certtrain.errors import InputError, first_line
+from certtrain.errors import InputError
 from certtrain.settings import CONFIG_DIR, number
 from certtrain.spec.formula import Constants
 from certtrain.spec.property import Property
 from certtrain.spec.source import Source
 from certtrain.spec.surroundings import Ball, FixedBox
 from certtrain.spec.terms import VARIABLES
+from certtrain.spec.yaml_file import read_yaml
 
-MAX_FILE_BYTES = 1_000_000
-MAX_FILE_DEPTH = 8
 PARTS = {"name", "formula", "region"}  # every other key is a constant
 _BALL, _BOX = {"eps", "norm", "clip"}, {"lower", "upper"}
 
@@ -34,17 +29,20 @@ def read_property(
     settings = property_settings(source)
     text, constants = formula_and_constants(settings, {})
     Source(text)  # syntax errors surface now, before any data is read
-    for name, _ in constants:
-        if not mentions(text, name):
-            raise InputError(
-                f"The formula does not use `{name}`; check its spelling, or remove it."
-            )
+    if unused := {name for name, _ in constants} - _words(text):
+        raise InputError(
+            f"The formula does not use `{min(unused)}`; check its spelling, or remove it."
+        )
     surroundings = _surroundings(settings.get("region") or {}, ball, defaults or {})
-    return Property(str(settings.get("name", "custom")), text, constants, surroundings)
+    return Property(str(settings.get("name") or "custom"), text, constants, surroundings)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def mentions(text: str, name: str) -> bool:
-    return name in re.findall(r"\w+", text)
+    return name in _words(text)
 
 
 def formula_and_constants(source: PropertyLike, extra: Mapping[str, Any]) -> tuple[str, Constants]:
@@ -68,7 +66,7 @@ def property_settings(source: PropertyLike) -> dict[str, Any]:
     if isinstance(source, Mapping):
         return _with_lower_case_keys(source, PARTS)
     if isinstance(source, PathLike) or str(source).lower().endswith((".yaml", ".yml")):
-        return property_settings({"name": Path(source).stem, **_read_yaml(Path(source))})
+        return {"name": Path(source).stem, **property_settings(read_yaml(Path(source)))}
     if not re.fullmatch(r"[A-Za-z_][\w-]*", str(source)) or source in ("True", "False"):
         return {"formula": source}
     ready = {path.stem: path for path in sorted((CONFIG_DIR / "property").glob("*.yaml"))}
@@ -81,10 +79,10 @@ def property_settings(source: PropertyLike) -> dict[str, Any]:
 
 
 def _with_lower_case_keys(settings: Mapping[str, Any], keys: Any) -> dict[str, Any]:
-    return {
-        str(key).lower() if str(key).lower() in keys else key: value
-        for key, value in settings.items()
-    }
+    lowered = {str(k).lower() if str(k).lower() in keys else k: v for k, v in settings.items()}
+    if len(lowered) < len(settings):
+        raise InputError("The property has one key twice, in different letter case.")
+    return lowered
 
 
 def _surroundings(
@@ -107,7 +105,7 @@ def _constants(settings: Mapping[str, Any]) -> Constants:
     for name in settings:
         if name in _BALL | _BOX:
             raise InputError(f"`{name}` belongs under the property's `region`.")
-        if name in (*VARIABLES, "label") or not str(name).isidentifier():
+        if name in (*VARIABLES, "label") or not (isinstance(name, str) and name.isidentifier()):
             raise InputError(f"`{name}` cannot be the name of a constant; choose another.")
     return tuple((name, _constant(name, value)) for name, value in settings.items())
 
@@ -117,34 +115,3 @@ def _constant(name: str, value: Any) -> Any:
     if isinstance(value, list | tuple | set | range):
         return tuple(_constant(name, item) for item in value)
     return value if isinstance(value, int) else number(value, f"The constant `{name}`")
-
-
-def _read_yaml(path: Path) -> dict[Any, Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        text = path.read_text(encoding="utf-8-sig")
-        _check_nesting(path, text)
-        settings = OmegaConf.to_container(OmegaConf.create(text), resolve=False)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {path} as UTF-8 text: {first_line(error)}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-        raise InputError(f"{path} is not a YAML property: {first_line(error)}.") from None
-    if not isinstance(settings, dict) or "formula" not in map(str.lower, map(str, settings)):
-        raise InputError(f"{path} needs a line such as `formula: y[0] >= y[1]`.")
-    return settings
-
-
-def _check_nesting(path: Path, text: str) -> None:
-    """Aliases and depth are how a small YAML file unfolds into a huge one."""
-    depth = 0
-    for event in yaml.parse(text, Loader=yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_FILE_DEPTH or isinstance(event, yaml.AliasEvent):
-            raise InputError(
-                f"{path} may not use aliases, or nest more than {MAX_FILE_DEPTH} deep."
-            )

@@ -41,6 +41,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("- 1\n", "needs a line"),
         (CLEAN + "formula: y[0] > 0\n", "duplicate key"),
         (CLEAN + "eps: 0.3\n", "belongs under"),
+        (CLEAN + "a: '" + "${f:" * 300 + "'", "must be a number"),
         (CLEAN + "y: 3\n", "name of a constant"),
         (CLEAN + "secret: ${oc.env:HOME}\n", r"not '\$\{oc.env:HOME\}'"),
         (CLEAN + "a: &a [1]\nb: *a\n", "aliases"),
@@ -48,7 +49,9 @@ def test_files_as_people_save_them(tmp_path, text):
         (CLEAN + "a: !!python/object/apply:os.getcwd []\n", "line 6"),
         (CLEAN.replace("eps", "epsilon"), "either eps"),
         (CLEAN.encode("utf-16"), "UTF-8"),
-        (CLEAN + "#" * 2_000_000, "larger than"),
+        (CLEAN + "#" * 2_000_000, "more than the limit"),
+        (CLEAN + "Formula: y[0] > 0\n", "one key twice"),
+        (CLEAN.replace("[1, 2]", "[1, 010]"), "line 3: .* base 10"),
         ("formula: y[0] > 0\nregion: {lower: [0, 2], upper: [1, 1]}", "at input 1"),
     ],
     ids=lambda value: str(value)[-25:],
@@ -56,6 +59,11 @@ def test_files_as_people_save_them(tmp_path, text):
 def test_bad_files(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_exponents_without_a_point_are_numbers(tmp_path):
+    box = read(tmp_path, "formula: y[0] > 0\nregion: {lower: [1e-3, -2], upper: 1e3}").surroundings
+    assert box.settings() == {"lower": [0.001, -2], "upper": [1000, 1000]}
 
 
 def test_given_settings_win_over_the_files(tmp_path):

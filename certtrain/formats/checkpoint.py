@@ -5,6 +5,7 @@ Reading a checkpoint never imports or runs anything that it names.
 """
 
 import pickle
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
@@ -21,6 +22,9 @@ from certtrain.graph import Graph, GraphModule, Node, ops
 
 FORMAT_VERSION = 1
 ENTRY = "certtrain"
+MAX_BYTES = 2**32  # unpacked
+MAX_SETTINGS, MAX_DEPTH = 2_000_000, 32  # of the config
+_PLAIN = (dict, list, tuple, str, int, float, type(None))
 _OPS = {
     "input": ops.Input,
     "linear": ops.Linear,
@@ -67,7 +71,10 @@ def read_tensors(path: str | PathLike[str]) -> Any:
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}. A run's is RUN/checkpoints/last.ckpt.")
     try:
+        _check_archive(path)
         return torch.load(path, map_location="cpu", weights_only=True)
+    except InputError:
+        raise
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is not a file of tensors and plain data, so it was not opened. "
@@ -77,6 +84,19 @@ def read_tensors(path: str | PathLike[str]) -> Any:
         raise InputError(
             f"{path} is cut off or damaged ({first_line(error)[:80]}). Copy or save it again."
         ) from None
+
+
+def _check_archive(path: str | PathLike[str]) -> None:
+    """torch reads its zip files without a look at their size or their checksums."""
+    if not zipfile.is_zipfile(path):  # torch's older form, or a file that it will refuse
+        return
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > MAX_BYTES:
+            raise InputError(f"{path} unpacks past the limit of {MAX_BYTES >> 30} GiB.")
+        has_checksums = any(member.CRC for member in members)  # torch can be told to write none
+        if has_checksums and (damaged := archive.testzip()):
+            raise ValueError(f"the checksum of {damaged} is wrong")
 
 
 def read(path: str | PathLike[str]) -> Checkpoint:
@@ -92,13 +112,49 @@ def read(path: str | PathLike[str]) -> Checkpoint:
             f"format {FORMAT_VERSION}. Upgrade certtrain."
         )
     try:
-        nodes = tuple(
-            Node(_OPS[node["op"]](**node["fields"]), tuple(node["inputs"]), tuple(node["shape"]))
-            for node in stored["graph"]
-        )
-        return Checkpoint(GraphModule(Graph(nodes)).eval(), dict(stored["config"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} holds a damaged graph ({first_line(error)}).") from None
+        graph = _graph(stored["graph"], Path(path).stat().st_size)
+        return Checkpoint(GraphModule(graph).eval(), _config(stored["config"]))
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(
+            f"{path} holds a damaged graph or config ({first_line(error)[:80]})."
+        ) from None
+
+
+def _graph(stored: Any, file_bytes: int) -> Graph:
+    nodes = tuple(
+        Node(_OPS[node["op"]](**node["fields"]), tuple(node["inputs"]), tuple(node["shape"]))
+        for node in stored
+    )
+    graph = Graph(nodes)
+    if sum(tensor.numel() for tensor in graph.tensors()) > file_bytes:  # views that repeat values
+        raise ValueError("its tensors are larger than the file")
+    # A batch of no samples shows that the ops fit together, at no cost.
+    values = graph.to(torch.float32).activations(torch.zeros(0, *graph.input_shape, device="cpu"))
+    if [value.shape[1:] for value in values] != [node.shape for node in nodes]:
+        raise ValueError("its shapes do not fit its ops")
+    return graph
+
+
+def _config(stored: Any) -> dict[str, Any]:
+    _check_plain(stored)
+    data, stated = (stored.get(key) or {} for key in ("data", "property"))
+    if not all(isinstance(each, dict) for each in (data, stated, stated.get("region", {}))):
+        raise ValueError("its data or property is no mapping")
+    return stored
+
+
+def _check_plain(config: Any) -> None:
+    """Like YAML's aliases, a pickle's references can unfold without end."""
+    level, left = [config], MAX_SETTINGS
+    for _ in range(MAX_DEPTH):
+        if not all(isinstance(each, _PLAIN) for each in level):
+            raise ValueError("a setting is not plain data")
+        groups = [each for each in level if isinstance(each, dict | list | tuple)]
+        if (left := left - sum(map(len, groups))) < 0:
+            break
+        level = [item for g in groups for item in (g.values() if isinstance(g, dict) else g)]
+    if level:
+        raise ValueError(f"it is past the limit of {MAX_SETTINGS:,} settings, {MAX_DEPTH} deep")
 
 
 def load_weights(model: nn.Module, path: str | PathLike[str]) -> None:

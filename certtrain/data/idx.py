@@ -1,15 +1,15 @@
 """MNIST's IDX files, gzipped or not."""
 
-import gzip
 import re
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from certtrain.contents import read_bytes
 from certtrain.data.samples import Samples, Split
 from certtrain.errors import InputError, first_line
 
+MAX_BYTES = 2**30  # unpacked
 _PREFIX = {"train": "train", "test": "t10k"}
 _NAME = re.compile(r"(train|t10k)-(images|labels)[-.]idx[13]-ubyte(\.gz)?", re.IGNORECASE)
 
@@ -33,14 +33,13 @@ def read_idx_split(folder: Path, split: Split) -> Samples:
 
 
 def _read(path: Path, axes: int) -> np.ndarray:
+    raw = read_bytes(path, MAX_BYTES)
     try:
-        raw = path.read_bytes()
-        raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
         if raw[:4] != bytes([0, 0, 8, axes]):
             raise ValueError("not an IDX array of bytes")
         shape = np.frombuffer(raw, ">u4", count=axes, offset=4)
         return np.frombuffer(raw, np.uint8, offset=4 + 4 * axes).reshape(shape)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except ValueError as error:
         raise InputError(
             f"{path} is cut off or damaged ({first_line(error)}). Delete it and fetch it again."
         ) from None

@@ -20,19 +20,25 @@ class Samples:
     labels: Tensor  # class numbers, or other targets as in `targets.py`
     value_range: tuple[float, float] | None = None  # of every valid input, where that is known
     class_names: tuple[str, ...] | None = None  # where the data names its classes
+    feature_names: tuple[str, ...] | None = None  # where a table names its columns
+    remarks: tuple[str, ...] = ()  # for the user, on what was assumed or looks odd
 
     @classmethod
-    def of(cls, x: np.ndarray, labels: np.ndarray, origin: object) -> "Samples":
-        """Bytes are pixels, and are divided by 255; all other numbers are kept as they are."""
-        if len(x) != len(labels) or len(x) == 0:
-            raise InputError(f"{origin} has {len(x)} samples and {len(labels)} labels.")
+    def of(
+        cls, x: np.ndarray, labels: np.ndarray, origin: object, divisor: float | None = None
+    ) -> "Samples":
+        """Inputs with a divisor above 1 are pixels. By default it is 255 for bytes, and else 1."""
+        if len(x) != len(labels) or x.size == 0:
+            raise InputError(
+                f"{origin} has {len(x)} samples and {len(labels)} labels, in shapes {x.shape} "
+                f"and {labels.shape}."
+            )
         classes = torch.from_numpy(
             np.array(labels, np.int64 if labels.ndim == 1 else None, order="C")
         )
         inputs = torch.from_numpy(x.astype(np.float32, order="C"))
-        return (
-            cls(inputs.div_(255), classes, (0, 1)) if x.dtype == np.uint8 else cls(inputs, classes)
-        )
+        divisor = divisor or (255 if x.dtype == np.uint8 else 1)
+        return cls(inputs.div_(divisor), classes, (0, 1)) if divisor > 1 else cls(inputs, classes)
 
     @property
     def outputs(self) -> int:
@@ -61,5 +67,9 @@ class Samples:
     def describe(self) -> str:
         low, high = self.x.aminmax()
         text = f"{len(self):,} samples of shape {tuple(self.x.shape[1:])} in [{low:g}, {high:g}]"
-        names = ", ".join(f"{number}: {name}" for number, name in enumerate(self.class_names or ()))
-        return f"{text}, with classes {shorten(names, 200)}" if names else text
+        if self.class_names:
+            names = ", ".join(f"{number}: {name}" for number, name in enumerate(self.class_names))
+            text += f", with classes {shorten(names, 200)}"
+        if self.feature_names:
+            text += f"\nFeatures: {shorten(', '.join(self.feature_names), 200)}"
+        return "\nNote: ".join([text, *self.remarks])

@@ -57,7 +57,7 @@ def _cifar10(settings: Settings, split: Split) -> Samples:
 
 
 def _npz(settings: Settings, split: Split) -> Samples:
-    return read_npz(_path(settings, "path"), split, settings.get("channels"), settings.get("task"))
+    return read_npz(_path(settings, "path"), split, settings)
 
 
 def _csv(settings: Settings, split: Split) -> Samples:
@@ -89,6 +89,6 @@ _SOURCES: dict[str, Callable[[Settings, Split], Samples]] = {
 
 
 def load_split(settings: Settings, split: Split) -> Samples:
-    if settings.get("name") not in _SOURCES:
+    if str(settings.get("name")) not in _SOURCES:
         raise InputError(f"Choose the data with data=NAME, from {', '.join(_SOURCES)}.")
     return _SOURCES[settings["name"]](settings, split)

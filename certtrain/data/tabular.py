@@ -1,6 +1,5 @@
 """Samples from CSV files: a row for each, with numeric features and one or more targets."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from certtrain.data.classes import class_names, class_numbers
+from certtrain.data.classes import class_name, class_names, class_numbers
+from certtrain.data.remarks import on_scales, on_unseen_classes
 from certtrain.data.samples import Samples, Split
 from certtrain.data.table import Table, read_table
 from certtrain.data.targets import as_targets
@@ -20,30 +20,60 @@ _SURELY_CLASSES = 20  # distinct whole numbers; more may be amounts to predict
 
 def read_csv(paths: list[Path], split: Split, settings: Mapping[str, Any]) -> Samples:
     """`paths` are one file, or the training and the test file."""
-    tables = [read_table(path, settings.get("header")) for path in paths]
-    first = tables[0]
-    targets = [first.position(column) for column in _listed(settings.get("target"), [-1])]
-    ignored = [first.position(column) for column in _listed(settings.get("ignore"), [])]
-    unused = {*targets, *ignored} | ({0} if not first.names[0] else set())  # a saved row index
-    features = [column for column in range(len(first.names)) if column not in unused]
-    if not features or tables[-1].names != first.names:
-        raise InputError(f"{paths[-1]} needs a feature column, and the training file's header.")
-    known, names = settings.get("class_names"), None
-    task = settings.get("task") or ("classes" if known else _task(tables, targets))
-    if task == "classes" and len(targets) == 1:
-        labels = [_class_name(text) for table in tables for text in table.texts(targets[0])]
-        y = class_numbers(labels, names := class_names(set(labels), known, paths[-1]))
-    else:
-        y = as_targets(_numbers(tables, targets), task, first.path)
-    samples = replace(Samples.of(_numbers(tables, features), y, first.path), class_names=names)
-    if len(tables) == 1:
+    first, *others = (read_table(path, settings.get("header")) for path in paths)
+    tables = [first, *(table.arranged_like(first) for table in others)]
+    features, targets = _columns(first, settings)
+    x, (y, classes) = _numbers(tables, features), _targets(tables, targets, settings)
+    names = tuple(first.names[column] for column in features)
+    is_named = first.has_header and all(name in first.named for name in names)
+    samples = replace(
+        Samples.of(x, y, first.path), class_names=classes, feature_names=names if is_named else None
+    )
+    if not others:
         train, test = samples.hold_out(-(-len(samples) // _ONE_IN))
+        if split == "train" and not len(train):
+            raise InputError(f"{first.path} has one row, so none is left to train on.")
         return train if split == "train" else test
-    return samples[: len(first.rows)] if split == "train" else samples[len(first.rows) :]
+    cut = len(first.rows)
+    remarks = on_scales(x[:cut], x[cut:], names)
+    if classes:
+        remarks += on_unseen_classes(*([classes[n] for n in part] for part in (y[:cut], y[cut:])))
+    return replace(samples[:cut] if split == "train" else samples[cut:], remarks=remarks)
 
 
-def _listed(columns: Any, default: list[int]) -> list[Any]:
-    return default if columns is None else list(columns) if isinstance(columns, list) else [columns]
+def _columns(table: Table, settings: Mapping[str, Any]) -> tuple[list[int], list[int]]:
+    """The features and the targets."""
+    features, targets, ignored = (
+        [table.position(column) for column in _listed(settings.get(key))]
+        for key in ("features", "target", "ignore")
+    )
+    everything = range(len(table.names))
+    if not targets:
+        left = set(everything) - {*features, *ignored} if features else set()
+        targets = [max(left, default=everything[-1])]
+    if not features:
+        unused = {*targets, *ignored} | ({0} if not table.names[0] else set())  # a saved row index
+        features = [column for column in everything if column not in unused]
+    if not features or set(features) & set(targets):
+        raise InputError(f"{table.path} needs features, and apart from them a column to predict.")
+    return features, targets
+
+
+def _listed(columns: Any) -> list[Any]:
+    return [] if columns is None else columns if isinstance(columns, list) else [columns]
+
+
+def _targets(
+    tables: list[Table], columns: list[int], settings: Mapping[str, Any]
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """With the names of the classes, if one column holds those."""
+    known = settings.get("class_names")
+    task = settings.get("task") or ("classes" if known else _task(tables, columns))
+    if task != "classes" or len(columns) > 1:
+        return as_targets(_numbers(tables, columns), task, tables[0].path), None
+    labels = [class_name(text) for table in tables for text in table.texts(columns[0])]
+    names = class_names(set(labels), known, tables[-1].path)
+    return class_numbers(labels, names), names
 
 
 def _numbers(tables: list[Table], columns: list[int]) -> np.ndarray:
@@ -66,8 +96,3 @@ def _task(tables: list[Table], columns: list[int]) -> str | None:
             "Set data.task=classes or data.task=values."
         )
     return "classes"
-
-
-def _class_name(text: str) -> str:
-    """A spreadsheet may write the class 2 as 2.0 or 2,00."""
-    return re.sub(r"^\+?(-?\d+)[.,]0*$", r"\1", text).casefold()

@@ -35,5 +35,6 @@ def as_targets(values: np.ndarray, task: str | None, origin: object) -> np.ndarr
             return table.astype(bool)
     raise InputError(
         f"The labels in {origin} must be class numbers from 0 to {MAX_CLASSES - 1}, one-hot rows, "
-        "or rows of 0 and 1. For finite numbers to predict, set data.task=values."
+        "or rows of 0 and 1. List other classes in data.class_names; for finite numbers to "
+        "predict, set data.task=values."
     )

@@ -9,7 +9,7 @@ from io import StringIO
 from os import PathLike
 from pathlib import Path
 
-from certtrain.contents import read_text
+from certtrain.contents import Row, read_text, split_rows
 from certtrain.errors import InputError, first_line
 from certtrain.formats.atomic import write_text
 from certtrain.settings import number
@@ -18,8 +18,6 @@ MAX_BYTES = 2**22
 _KINDS = ("onnx", "vnnlib")
 _EXPECTED = "expected a row such as `net.onnx,prop.vnnlib,60`"
 _SECONDS = re.compile(r"\b(seconds|secs?|time|timeout|limit)\b")
-
-Row = tuple[int, list[str]]  # a line's number and its cells
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def read_instances(path: str | PathLike[str]) -> list[Instance]:
     for line, cells in rows[start:]:
         try:
             instances.append(_instance(path.parent, cells, header, separator))
-        except (InputError, OSError) as error:
+        except (ValueError, OSError) as error:
             raise InputError(f"{path}, line {line}: {first_line(error)[:400]}.") from None
     return instances
 
@@ -62,12 +60,7 @@ def _rows(path: Path) -> tuple[list[Row], str]:
     """The rows that hold something, under the first separator that sets the two files apart."""
     text = read_text(path, MAX_BYTES)
     for separator in ",;\t| ":
-        reader = csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if row]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {first_line(error)}.") from None
-        rows = [(line, cells) for line, cells in rows if any(cells) and cells[0][:1] != "#"]
+        rows = [row for row in split_rows(path, text, separator) if row[1][0][:1] != "#"]
         if any(_names_both(cells) for _, cells in rows):
             return rows, separator
     raise InputError(f"{path} lists no instances; {_EXPECTED}.")

@@ -3,6 +3,7 @@ path: null
 test_path: null  # by default, a fifth of the rows is for testing
 header: null  # true or false, where the first row does not tell
 target: null  # a column's name or position, or a list of them; by default the last
+features: null  # columns, in the model's order; by default all the others
 ignore: null  # columns that are no features
 task: null  # classes, labels or values, where the targets do not tell
 class_names: null  # in order; by default, those that occur

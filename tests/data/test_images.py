@@ -80,9 +80,40 @@ def test_known_classes_keep_their_numbers(tmp_path):
 
 def test_splits_under_other_names_are_not_taken_for_classes(tmp_path):
     for name in ("seg_a/0/1.png", "seg_a/1/1.png", "seg_b/0/1.png", "seg_b/1/1.png"):
-        save(tmp_path, name, 1)
+        save(tmp_path / "unpacked", name, 1)
+    (tmp_path / "unpacked/__MACOSX").mkdir()
     with pytest.raises(InputError, match="look like splits"):
+        read(tmp_path / "unpacked", "train")
+    with pytest.raises(InputError, match=r"try data\.path=.*unpacked"):
         read(tmp_path, "train")
+
+
+def test_a_class_may_be_named_like_a_split(tmp_path):
+    for name in ("bus/1.png", "train/1.png"):
+        save(tmp_path, name, 1)
+    with pytest.raises(InputError, match=r"data\.class_names"):
+        read(tmp_path, "train")
+    found = [read(tmp_path, split, class_names=["bus", "train"])[1] for split in ("train", "test")]
+    assert sorted(found) == [[(0, 1)], [(1, 1)]]
+
+
+def test_skipped_files_and_classes_without_training_are_remarked(tmp_path):
+    for name in ("train/cat/1.png", "test/cats/1.png"):
+        save(tmp_path, name, 1)
+    for name in ("2.heic", ".DS_Store", "Thumbs.db"):
+        (tmp_path / "train/cat" / name).touch()
+    unseen, skipped = load_split({"name": "image_folder", "path": tmp_path}, "train").remarks
+    assert "['cats']" in unseen and skipped.startswith("Skipped 1 ") and "2.heic" in skipped
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("P", "png"), ("P", "gif"), ("RGBA", "png"), ("CMYK", "tif")]
+)
+def test_colours_are_the_same_however_they_are_stored(tmp_path, mode, suffix):
+    (tmp_path / "test/a").mkdir(parents=True)
+    Image.new("RGB", (2, 2), (255, 102, 0)).convert(mode).save(tmp_path / f"test/a/1.{suffix}")
+    pixel = load_split({"name": "image_folder", "path": tmp_path}, "test").x[0, :, 0, 0]
+    assert pixel.tolist() == pytest.approx([1, 0.4, 0])
 
 
 def test_a_transparent_ground_is_white(tmp_path):

@@ -48,7 +48,7 @@ def test_idx_layouts(tmp_path, inner, options):
 )
 def test_damaged_idx(tmp_path, options):
     write_idx(tmp_path, **options)
-    with pytest.raises(InputError, match=r"t10k-images.*cut off or damaged"):
+    with pytest.raises(InputError, match=r"t10k-images.*(cut off or damaged|Copy it again)"):
         load_split({"name": "fashion_mnist", "root": tmp_path}, "test")
 
 
@@ -86,9 +86,9 @@ def test_cifar10_comes_channels_first(tmp_path, monkeypatch):
     assert torch.equal(load_split({"name": "cifar10", "root": tmp_path}, "test").x[:, 2:], EXPECTED)
 
 
-def read_npz(tmp_path, channels=None, **arrays):
+def read_npz(tmp_path, split="test", settings=None, **arrays):
     np.savez(tmp_path / "d.npz", **arrays)
-    return load_split({"name": "npz", "path": tmp_path / "d.npz", "channels": channels}, "test")
+    return load_split({"name": "npz", "path": tmp_path / "d.npz", **(settings or {})}, split)
 
 
 @pytest.mark.parametrize("x", [IMAGES, IMAGES[:, None], IMAGES[..., None], IMAGES / 255])
@@ -101,12 +101,61 @@ def test_npz_forms(tmp_path, x, y):
 
 
 @pytest.mark.parametrize(
+    ("classes", "known"),
+    [
+        (["ant", "Bee", "cow"], None),
+        ([b"ant", b"bee", b"cow"], None),
+        (["1", "2", "10"], None),
+        (["cow", "bee", "ant"], ["cow", "bee", "ant"]),
+        ([1.0, 2.0, 3.0], [1, 2, 3]),
+        ([-1, 0, 1], [-1, 0, 1]),
+    ],
+)
+def test_named_classes_are_numbered_alike_in_both_splits(tmp_path, classes, known):
+    y = np.array(classes)[LABELS]
+    arrays = {"x_test": IMAGES[1:3], "y_test": y[1:3, None], "y_train": y}
+    samples = read_npz(tmp_path, settings={"class_names": known}, **arrays)
+    assert (samples.labels.tolist(), samples.outputs) == ([1, 2], 3)
+
+
+def test_labels_from_1_keep_their_values_with_a_remark(tmp_path):
+    samples = read_npz(tmp_path, x_test=IMAGES / 255, y_test=LABELS + 1)
+    assert samples.labels.tolist() == (LABELS + 1).tolist()
+    assert "Note: No label is 0" in samples.describe()
+    (remark,) = read_npz(tmp_path, x_test=IMAGES / 255, y_test=LABELS + 1, y_train=LABELS).remarks
+    assert "Only the test split has the classes ['3']" in remark
+
+
+@pytest.mark.parametrize(
+    ("x", "divisor", "remark", "largest"),
+    [(IMAGES, 1, "divided by 255", IMAGES.max()), (IMAGES * 1.0, 255, "reach", EXPECTED.max())],
+)
+def test_the_scale_is_remarked_until_it_is_set(tmp_path, x, divisor, remark, largest):
+    assert remark in read_npz(tmp_path, x_test=x, y_test=LABELS).describe()
+    samples = read_npz(tmp_path, settings={"divide_by": divisor}, x_test=x, y_test=LABELS)
+    assert not samples.remarks and samples.x.max() == largest
+    assert samples.value_range == ((0, 1) if divisor > 1 else None)
+
+
+def test_splits_on_different_scales(tmp_path):
+    def train(x_train, x_test):
+        return read_npz(tmp_path, "train", x_train=x_train, x_test=x_test, y_train=LABELS)
+
+    assert "same units" in train(IMAGES / 255, IMAGES * 1.0).describe()
+    assert "same units" not in train(IMAGES / 255, IMAGES).describe()
+    with pytest.raises(InputError, match="only one would be divided"):
+        train(IMAGES * 1.0, IMAGES)
+
+
+@pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"x": IMAGES}, "needs arrays named x_test and y_test; it has x"),
         ({"x_test": IMAGES, "y_test": LABELS[:5]}, "6 samples and 5 labels"),
         ({"x_test": IMAGES, "y_test": LABELS - 0.5}, "class numbers"),
-        ({"x_test": IMAGES, "y_test": LABELS.astype(str)}, "class numbers"),
+        ({"x_test": IMAGES, "y_test": LABELS - 1.0}, "data.class_names"),
+        ({"x_test": IMAGES, "y_test": np.full(6, 2**31, "u4").view("U1")}, "plain arrays"),
+        ({"x_test": IMAGES[:, :0], "y_test": LABELS}, "x_test .* is empty"),
         ({"x_test": IMAGES.astype(object), "y_test": LABELS}, "plain arrays"),
         ({"x_test": np.zeros((6, 3, 3, 3)), "y_test": LABELS}, "data.channels"),
     ],

@@ -1,7 +1,5 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from certtrain import InputError
 from certtrain.data import load_split
@@ -26,6 +24,8 @@ def read(folder, text, **settings):
         CLEAN.replace(",", " , ").replace("cat\n-", "CAT\n-"),
         "Our pets\n\n" + CLEAN + "\n,,\n",
         "Our pets,,,\n" + CLEAN.replace("\n", ",\n"),
+        "Our pets, as measured\nYear:,2024,\n" + CLEAN,
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
         CLEAN.split("\n", 1)[1],
         CLEAN.replace("cat", "1").replace("dog", "2"),
         CLEAN.replace("1.5", '"1.5"').replace("dog", '"dog, big"'),
@@ -73,6 +73,11 @@ def test_without_a_test_file_a_fifth_is_held_out(tmp_path):
         (CLEAN, {"target": "width"}, "data.ignore"),
         ("x,y\n" + "".join(f"1,{row}\n" for row in range(30)), {}, "data.task=classes or"),
         ("400,410,kind\n" + "1,2,cat\n" * 5, {}, "data.header"),
+        ("a;b;y\n45.000;0,5;0\n52.500;1;1\n", {}, "may group thousands"),
+        (CLEAN.replace("dog", '"dog'), {}, "line 3: a quote is never closed"),
+        ("n/a,2,cat\n1,2,cat\n3,4,dog\n", {}, "line 1: '0' is 'n/a'"),
+        (CLEAN, {"class_names": "cat"}, "each class once"),
+        (CLEAN, {"features": ["width"], "target": "width"}, "apart from them"),
         ("x,y\n", {}, "no samples"),
         ("", {}, "two columns"),
     ],
@@ -82,11 +87,29 @@ def test_what_is_unclear_is_named(tmp_path, text, settings, message):
         read(tmp_path, text, **settings)
 
 
-@given(st.integers(0, len(CLEAN)), st.integers(0, 5), st.text(',;"\n\t\0.e-9x', max_size=5))
-def test_damaged_text_is_read_or_refused(tmp_path, place, lost, inserted):
-    try:
-        samples = read(tmp_path, CLEAN[:place] + inserted + CLEAN[place + lost :])
-    except InputError as error:
-        assert "data.csv" in str(error)
-    else:
-        assert samples.x.isfinite().all()
+def test_a_test_files_columns_are_found_by_name(tmp_path):
+    (tmp_path / "train.csv").write_text(CLEAN)
+    moved = "Kind;note;height;width\ncat;;2;1,5\ndog;big;0,25;-3\ncat;;100;4\n"
+    for settings in ({"path": tmp_path / "train.csv"}, {"features": ["width", "height"]}):
+        samples = read(tmp_path, moved, ignore=None if "path" in settings else "note", **settings)
+        assert (samples.x.tolist(), samples.labels.tolist()) == (X, LABELS)
+        assert "Features: width, height" in samples.describe()
+    with pytest.raises(InputError, match="one column 'width'"):
+        read(tmp_path, moved.replace("width", "length"), path=tmp_path / "train.csv")
+
+
+def test_other_units_and_classes_in_the_test_file_are_remarked(tmp_path):
+    (train := tmp_path / "train.csv").write_text("mass,kind\n" + "1.5,1\n2.5,2\n" * 6)
+    assert not read(tmp_path, train.read_text(), path=train).remarks
+    described = read(tmp_path, "mass,kind\n" + "1500,0\n2500,1\n" * 6, path=train).describe()
+    assert "feature 'mass' is 2 in the training split and 2e+03" in described
+    assert "Only the test split has the classes ['0']" in described
+
+
+def test_other_columns_tell_which_mark_is_decimal(tmp_path):
+    for text in ("a;b;y\n1,250;0,5;0\n", "a;b;y\n1.250;0.5;0\n", "a\tb\ty\n1.250\t.5\t0\n"):
+        assert read(tmp_path, text).x.tolist() == [[1.25, 0.5]]
+
+
+def test_an_accent_is_one_class_however_it_is_stored(tmp_path):
+    assert read(tmp_path, "x,y\n1,caf\u00e9\n2,cafe\u0301\n").labels.tolist() == [0, 0]

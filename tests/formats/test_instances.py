@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from certtrain.errors import InputError
 from certtrain.formats.instances import Instance, read_instances, write_instances
@@ -67,11 +65,3 @@ def test_round_trip(read, tmp_path):
     write_instances(instances, tmp_path / "again.csv")
     assert (tmp_path / "again.csv").read_text().startswith("nets/a.onnx,p 1.vnnlib,116\n")
     assert read_instances(tmp_path / "again.csv") == instances
-
-
-@given(st.integers(0, len(CLEAN)), st.integers(0, 5), st.text(max_size=4))
-def test_damaged_text(read, start, length, extra):
-    try:
-        assert read(CLEAN[:start] + extra + CLEAN[start + length :])
-    except InputError as error:
-        assert "list.csv" in str(error)

@@ -15,7 +15,7 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         if not path.is_file():
-            raise InputError(f"There is no file {path}.")
+            raise InputError(f"Cannot read {path}: there is no file of that name.")
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             contents = file.read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:

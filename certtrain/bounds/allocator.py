@@ -1,4 +1,4 @@
-"""glibc hands freed memory back to the system, and faulting it in again can double a step's time."""
+"""glibc hands freed memory back to the system, and faulting it in again can double the time."""
 
 import ctypes
 import os

@@ -13,6 +13,7 @@ from certtrain.bounds.backward import Turned, whole_row_radii
 from certtrain.bounds.crown import Crown
 from certtrain.bounds.enclosure import Sweep
 from certtrain.bounds.rows import stored
+from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph
 from certtrain.graph.ops import Relu
 
@@ -29,7 +30,7 @@ class AlphaCrown(Crown):
         """Its rows are not taken a few at a time."""
         return max(1, rows.shape[1] // 4) * super().numbers_per_sample(graph, rows)
 
-    def row_radii(self, sweep: Sweep, linear: Graph, rows: Tensor, budget: int) -> Tensor:
+    def row_radii(self, sweep: Sweep, linear: Graph, rows: Tensor, budget: Budget) -> Tensor:
         return whole_row_radii(turned_to_suit(sweep, linear, rows, _STEPS), rows)
 
 

@@ -1,18 +1,16 @@
 """The backward pass: the radius of a row is Σ |row|·noise over every node that it reaches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import prod
 
 import torch
 from torch import Tensor
 
-from certtrain.bounds.kernels import absolute_dot, dot
-from certtrain.bounds.rows import Rows, Sites, Window, natural, stored, table
-from certtrain.bounds.tiles import Tile, fill
+from certtrain.bounds.kernels import absolute_dot, crossing, dot
+from certtrain.bounds.rows import Rows, Sites, table
 from certtrain.bounds.transpose import transpose
 from certtrain.graph import Graph, Node
-from certtrain.graph.ops import Conv, Input, Linear, Monotone, Op, Shift
+from certtrain.graph.ops import Input, Monotone, Op
 
 _COPIES_PER_NODE = 2  # a row, and its absolute value or gradient
 
@@ -48,8 +46,11 @@ class Relaxed(Noisy):
     noise: Tensor
 
     def cross(self, rows: Rows) -> tuple[Tensor, Rows]:
-        slope, noise = rows.read(self.slope, self.noise)
-        return absolute_dot(rows.values, noise), rows.masked_by(slope)
+        radii, before = crossing(rows.values, *rows.read(*self._tables()))
+        return radii, rows.masked(before)
+
+    def _tables(self) -> tuple[Tensor, ...]:
+        return self.slope, self.noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +60,8 @@ class Tilted(Relaxed):
     tilt: Tensor
     shift: Tensor
 
-    def cross(self, rows: Rows) -> tuple[Tensor, Rows]:
-        slope, noise, tilt, shift = rows.read(self.slope, self.noise, self.tilt, self.shift)
-        size, before = rows.values.abs(), rows.masked_by(slope)
-        before.values.addcmul_(size, tilt, value=-1)
-        return dot(size, noise) - dot(rows.values, shift), before
+    def _tables(self) -> tuple[Tensor, ...]:
+        return self.slope, self.noise, self.tilt, self.shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,86 +126,3 @@ def whole_row_radii(graph: Graph, rows: Tensor, seen: dict[int, Rows] | None = N
     """`given_row_radii` in one piece."""
     samples = Sites(torch.arange(len(rows), device=rows.device))
     return row_radii(graph, len(graph.nodes) - 1, Rows(rows, graph.output_shape, samples), seen)
-
-
-def given_row_radii(graph: Graph, rows: Tensor, budget: int) -> Tensor:
-    """The radii [batch, rows] of rows [batch, rows, outputs] on the graph's output."""
-
-    def compute(tile: Tile, tensors: Sequence[Tensor]) -> Tensor:
-        *weights, rows = tensors
-        chosen = Rows(
-            rows[tile.sites[:, None], tile.channels], graph.output_shape, Sites(tile.sites)
-        )
-        return row_radii(graph.with_tensors(weights), len(graph.nodes) - 1, chosen)
-
-    grid = rows.new_zeros(rows.shape[:2])
-    return fill(grid, None, compute, [*graph.tensors(), rows], _capacity(graph, budget))
-
-
-def neuron_radii(
-    graph: Graph, estimate: Tensor, wanted: Tensor | None, budget: int, signs: Tensor | None
-) -> Tensor:
-    """`estimate` [batch, *output shape], with the `wanted` (or all) radii from rows of `signs`."""
-    shape = graph.output_shape
-
-    def as_grid(values: Tensor) -> Tensor:
-        return stored(values, shape).reshape(-1, shape[0] if len(shape) == 3 else prod(shape))
-
-    def compute(tile: Tile, tensors: Sequence[Tensor]) -> Tensor:
-        current = graph.with_tensors(tensors)
-        start, rows = _neuron_rows(current, tile)
-        if signs is not None:
-            picked = signs[tile.sites[:, None], tile.channels]
-            picked = picked.view(*picked.shape, *[1] * (rows.values.ndim - 2))
-            rows = replace(rows, values=rows.values * picked)
-        return row_radii(current, start, rows)
-
-    wanted, signs = (None if each is None else as_grid(each) for each in (wanted, signs))
-    grid = fill(as_grid(estimate), wanted, compute, graph.tensors(), _capacity(graph, budget))
-    return natural(grid.view(stored(estimate, shape).shape), shape)
-
-
-def _neuron_rows(graph: Graph, tile: Tile) -> tuple[int, Rows]:
-    """The rows of a tile of output neurons, and the node that they are on."""
-    op, inputs, shape = graph.nodes[-1]
-    sites, window = Sites(tile.sites), None
-    if len(shape) == 3:
-        _, height, width = shape
-        sites = Sites(
-            tile.sites // (height * width), tile.sites // width % height, tile.sites % width
-        )
-        window = Window()
-
-    # A weighted layer's own weights are its neurons' rows on its input.
-    def picked(weight: Tensor) -> Tensor:
-        return weight.index_select(0, tile.channels.flatten()).unflatten(0, tile.channels.shape)
-
-    if isinstance(op, Linear) and len(shape) == 1:
-        return inputs[0], Rows(picked(op.weight), graph.nodes[inputs[0]].shape, sites)
-    if isinstance(op, Conv) and op.groups == 1 and op.dilation == (1, 1):
-        values = picked(op.weight.movedim(1, 3).contiguous())
-        window = Window().before(op.stride, op.padding)
-        return inputs[0], Rows(values, graph.nodes[inputs[0]].shape, sites, window)
-
-    extent = (1, 1, shape[0]) if window else shape
-    ones = tile.channels[..., None] == torch.arange(prod(extent), device=tile.sites.device)
-    dtype = next(node.op.radius.dtype for node in graph.nodes if isinstance(node.op, Source))
-    return len(graph.nodes) - 1, Rows(ones.to(dtype).unflatten(2, extent), shape, sites, window)
-
-
-def _capacity(graph: Graph, budget: int) -> int:
-    """About how many of the output's rows fit in `budget` numbers on their way to the source."""
-    patches = {len(graph.nodes) - 1: (1, 1)}
-    numbers = 0
-    while patches:
-        index = max(patches)
-        patch, (op, inputs, shape) = patches.pop(index), graph.nodes[index]
-        if not isinstance(op, Shift):
-            numbers += min(prod(shape), shape[0] * prod(patch)) if len(shape) == 3 else prod(shape)
-        if isinstance(op, Conv):
-            patch = op.footprint(patch)
-        elif isinstance(op, Linear) or len(shape) != 3:
-            patch = (budget, budget)  # the whole map
-        for parent in inputs:
-            patches[parent] = max(patch, patches.get(parent, patch))
-    return max(1, budget // (_COPIES_PER_NODE * numbers))

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from certtrain import replay
 from certtrain.bounds.allocator import keep_freed_memory
-from certtrain.bounds.backward import given_row_radii
 from certtrain.bounds.enclosure import Sweep
 from certtrain.bounds.kernels import absolute_dot, dot
 from certtrain.bounds.pooling import without_max_pools
+from certtrain.bounds.radii import given_row_radii
 from certtrain.bounds.replayed import replayed
+from certtrain.bounds.tiles import Budget
 from certtrain.errors import InputError
 from certtrain.graph import Graph
 from certtrain.graph.fusing import channels_last, fused
@@ -24,12 +25,18 @@ _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
 keep_freed_memory()
 
 
-def _default_budget(graph: Graph, rows: Tensor) -> float:
+def _device_bytes(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory
+
+
+def _default_megabytes(graph: Graph, like: Tensor) -> tuple[float, float]:
     """A GPU wants few, large kernels; a CPU, chunks that fit its cache but outweigh the weights."""
-    if not rows.is_cpu:
-        return 4096
+    if not like.is_cpu:
+        total = _device_bytes(like.device) if like.is_cuda else 2**35
+        return total / 2**23, total / 2**23
     largest = max((tensor.numel() for tensor in graph.tensors()), default=0)
-    return min(max(24, 12 * largest * rows.element_size() / 2**20), 512)
+    chunk = min(max(24, 12 * largest * like.element_size() / 2**20), 512)
+    return chunk, max(640, 6 * chunk)
 
 
 class Bound(NamedTuple):
@@ -84,7 +91,7 @@ class Bounder:
         graph = self.rewritten(graph if self.rigorous else fused(graph, len(rows)), rows)
         graph = channels_last(graph)
         budget = self.budget(graph, rows)
-        size = max(1, budget // self.numbers_per_sample(graph, rows))
+        size = max(1, budget.chunk // self.numbers_per_sample(graph, rows))
         pieces = [
             self._bound(graph, region[start : start + size], rows[start : start + size], budget)
             for start in range(0, len(rows), size)
@@ -94,7 +101,7 @@ class Bounder:
         lower, unstable = zip(*pieces, strict=True)
         return Bound(torch.cat(lower), torch.cat(unstable) if self.counts else None)
 
-    def _bound(self, graph: Graph, region: Region, rows: Tensor, budget: int) -> Bound:
+    def _bound(self, graph: Graph, region: Region, rows: Tensor, budget: Budget) -> Bound:
         sweep = Sweep(graph, region, self.rigorous, half=self.half)
         radii = self.row_radii(sweep, self.linearise(sweep, budget), rows, budget)
         unstable = sweep.unstable_relus() if self.counts else None
@@ -104,20 +111,20 @@ class Bounder:
         """The same function, in ops that this method takes."""
         return without_max_pools(graph, like)
 
-    def linearise(self, sweep: Sweep, budget: int) -> Graph:
+    def linearise(self, sweep: Sweep, budget: Budget) -> Graph:
         """Completes the sweep, and returns a graph without activations."""
         raise NotImplementedError
 
-    def row_radii(self, sweep: Sweep, linear: Graph, rows: Tensor, budget: int) -> Tensor:
+    def row_radii(self, sweep: Sweep, linear: Graph, rows: Tensor, budget: Budget) -> Tensor:
         return given_row_radii(linear, rows, budget)
 
     def screens(self, sweep: Sweep) -> bool:
         return sweep.enclosures[0].centre.is_cpu if self.screen is None else self.screen
 
-    def budget(self, graph: Graph, like: Tensor) -> int:
-        """In numbers of the dtype of `like`."""
-        megabytes = self.memory_budget or _default_budget(graph, like)
-        return int(megabytes * 2**20) // like.element_size()
+    def budget(self, graph: Graph, like: Tensor) -> Budget:
+        given = self.memory_budget
+        megabytes = (given, given) if given else _default_megabytes(graph, like)
+        return Budget(*(max(1, int(each * 2**20) // like.element_size()) for each in megabytes))
 
     def numbers_per_sample(self, graph: Graph, rows: Tensor) -> int:
         widest = max(prod(node.shape) for node in graph.nodes)

@@ -38,12 +38,20 @@ class _Transposed(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(maps, weight)
         ctx.settings = op.stride, padding, op.dilation, op.groups
+        ctx.unfolds = not maps.is_cpu and op.is_plain and weight.shape[1] <= _THIN_CHANNELS
         return _fastest(replace(op, weight=weight), maps, padding, size)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         (maps, weight), for_maps, for_weight = ctx.saved_tensors, None, None
+        if ctx.unfolds:
+            return (
+                *_unfolded_gradients(outputs[0], maps, weight, *ctx.settings[:2]),
+                None,
+                None,
+                None,
+            )
         gradient = outputs[0].contiguous().movedim(3, 1)
         if ctx.needs_input_grad[0]:
             for_maps = F.conv2d(gradient, weight, None, *ctx.settings).movedim(1, 3)
@@ -52,22 +60,33 @@ class _Transposed(torch.autograd.Function):
         return for_maps, for_weight, None, None, None
 
 
+def _unfolded_gradients(
+    gradient: Tensor, maps: Tensor, weight: Tensor, stride: Pair, padding: Pair
+) -> tuple[Tensor, Tensor]:
+    """cuDNN has no fast kernels for so few channels."""
+    windows = F.pad(gradient, (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    for axis in (0, 1):
+        windows = windows.unfold(1 + axis, weight.shape[2 + axis], stride[axis])
+    windows = windows.reshape(len(maps), -1, weight[0].numel())
+    for_weight = (maps.flatten(1, 2).mT @ windows).sum(0).view(weight.shape)
+    return (windows @ weight.flatten(1).T).view(maps.shape), for_weight
+
+
 def _fastest(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Tensor:
     """Library kernels vectorise over channels, and crawl where there are few."""
     inputs, (height, width) = op.weight.shape[1], op.footprint(maps.shape[1:3])
     unread = size[0] + 2 * padding[0] - height, size[1] + 2 * padding[1] - width
-    if op.groups == 1 and op.dilation == (1, 1) and not any(unread):
+    if op.is_plain and not any(unread):
         thin = inputs <= _THIN_CHANNELS and size[1] * inputs <= _LONGEST_LINE
         if thin and (maps.dtype == torch.float32 or not maps.is_cpu):
             return _by_lines(op, maps, padding[1])[:, padding[0] :][:, : size[0]].contiguous()
         if inputs < _FEW_CHANNELS and _splits_into_phases(op, maps):
             whole = _by_phases(op, maps)
             return whole[:, padding[0] :, padding[1] :][:, : size[0], : size[1]].contiguous()
-    settings = op.stride, padding, op.dilation, op.groups
+    settings = op.stride, padding, op.dilation, False, (0, 0), op.groups, (True, False, False)
     like = maps.new_empty(len(maps), *size, inputs * op.groups).movedim(3, 1)
-    wanted = True, False, False
     return torch.ops.aten.convolution_backward(
-        maps.movedim(3, 1), like, op.weight, None, *settings[:3], False, (0, 0), op.groups, wanted
+        maps.movedim(3, 1), like, op.weight, None, *settings
     )[0].movedim(1, 3)
 
 
@@ -91,7 +110,7 @@ def _by_lines(op: Conv, maps: Tensor, margin: int) -> Tensor:
 
 def _splits_into_phases(op: Conv, maps: Tensor) -> bool:
     whole = all(size % step == 0 for size, step in zip(op.weight.shape[2:], op.stride, strict=True))
-    large = maps.numel() * op.weight[0].numel() >= 3 * products.LARGE
+    large = maps.numel() * op.weight[0].numel() >= 6 * products.LARGE
     return whole and large and op.stride != (1, 1) and maps.is_cpu and maps.dtype == torch.float32
 
 

@@ -16,6 +16,7 @@ from certtrain.bounds.enclosure import Range, Sweep
 from certtrain.bounds.linearised import linear_start, radii_from_rows
 from certtrain.bounds.lines import Line, adaptive_lines
 from certtrain.bounds.pooling import Pooled, without_max_pools
+from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Monotone, Relu
 
@@ -27,7 +28,7 @@ class Crown(Bounder):
     by_rows: ClassVar[bool] = True
     by_intervals: ClassVar[bool] = False
 
-    def linearise(self, sweep: Sweep, budget: int) -> Graph:
+    def linearise(self, sweep: Sweep, budget: Budget) -> Graph:
         nodes = linear_start(sweep)
         for index, node in sweep.remaining():
             if isinstance(node.op, Pooled):
@@ -39,7 +40,7 @@ class Crown(Bounder):
             nodes.append(node)
         return Graph(tuple(nodes))
 
-    def _range(self, sweep: Sweep, nodes: list[Node], node: Node, budget: int) -> Range:
+    def _range(self, sweep: Sweep, nodes: list[Node], node: Node, budget: Budget) -> Range:
         (index,) = node.inputs
         lower, upper = sweep.note_range(*sweep.interval(index))
         if not self.by_rows or sweep.is_exact(index):

@@ -16,13 +16,14 @@ from certtrain.bounds.enclosure import Enclosure, Sweep
 from certtrain.bounds.linearised import linear_start, radii_from_rows
 from certtrain.bounds.lines import parallel_lines
 from certtrain.bounds.sketch import sketched_start
+from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Monotone, Relu
 
 
 @dataclass(frozen=True)
 class Dual(Bounder):
-    def linearise(self, sweep: Sweep, budget: int) -> Graph:
+    def linearise(self, sweep: Sweep, budget: Budget) -> Graph:
         nodes, screens = linear_start(sweep), self.screens(sweep)
         sketch = sketched_start(sweep) if screens else None
         for index, node in sweep.remaining():
@@ -58,7 +59,7 @@ def _relax(sweep: Sweep, node: Node, radius: Tensor) -> Node:
 
 
 def _screened_radii(
-    sweep: Sweep, nodes: list[Node], index: int, sketch: list[Node] | None, budget: int
+    sweep: Sweep, nodes: list[Node], index: int, sketch: list[Node] | None, budget: Budget
 ) -> Tensor:
     """A node's radii, from rows wherever its sign is in doubt."""
     radius, room = sweep.enclosures[index].radius, sweep.room_to_zero(index)

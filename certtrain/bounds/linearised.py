@@ -2,8 +2,10 @@
 
 from torch import Tensor
 
-from certtrain.bounds.backward import neuron_radii, source_node
+from certtrain.bounds.backward import source_node
 from certtrain.bounds.enclosure import Sweep
+from certtrain.bounds.radii import neuron_radii
+from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import ONE_TO_ONE, Op, Permute, Scale, Shape
 
@@ -19,7 +21,7 @@ def radii_from_rows(
     nodes: list[Node],
     index: int,
     wanted: Tensor | None,
-    budget: int,
+    budget: Budget,
     signs: Tensor | None = None,
 ) -> Tensor:
     """How far each `wanted` neuron of a node, times its sign, can fall below its centre.

@@ -15,7 +15,7 @@ from certtrain import replay
 
 Function = Callable[..., Tensor]
 _REMEMBERED = 8  # kinds of call
-_MEMORY_SHARE = 0.1  # of the device, that graphs may hold; larger work gains little from them
+_MEMORY_SHARE = 0.2  # of the device, that graphs may hold; larger work gains little from them
 
 
 class _Graphs:

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from certtrain.graph.ops import Pair, Shape
 
+_WIDE_ENTRY = 128  # numbers
+
 
 def stored(values: Tensor, shape: Shape) -> Tensor:
     """[..., *shape] in the order in which rows are stored."""
@@ -29,6 +31,14 @@ def table(values: Tensor) -> Tensor:
     """[batch, *shape] for `Rows.read`: in stored order, then a sample of zeros for the padding."""
     values = stored(values, values.shape[1:])
     return torch.cat([values, values.new_zeros(1, *values.shape[1:])]).contiguous()
+
+
+def looked_up(values: Tensor, places: Tensor) -> Tensor:
+    """values[places], by whichever kernel is fastest both ways."""
+    flat = values.flatten(1)
+    if values.is_cpu and 1 < flat.shape[1] < _WIDE_ENTRY:
+        return F.embedding(places, flat).view(-1, *values.shape[1:])
+    return flat.squeeze(1).index_select(0, places).view(-1, *values.shape[1:])
 
 
 class Sites(NamedTuple):
@@ -88,24 +98,24 @@ class Rows:
     def read(self, *tables: Tensor, per_sample: bool = True) -> list[Tensor]:
         """The entries of each `table` that lie under these rows, [groups, 1, ...]."""
         if self.window is None:
-            return [each.index_select(0, self.sites.sample)[:, None] for each in tables]
+            return [looked_up(each, self.sites.sample)[:, None] for each in tables]
         channels, area = self.shape[0], prod(self.shape[1:])
         first = self.sites.sample * area if per_sample else None
         cells = self._cells((len(tables[0]) - 1) * area, first).flatten()
-        flat = [each.view(-1, channels).squeeze(1) for each in tables]
-        return [each.index_select(0, cells).view(-1, 1, *self.values.shape[2:]) for each in flat]
+        found = (looked_up(each.view(-1, channels), cells) for each in tables)
+        return [each.view(-1, 1, *self.values.shape[2:]) for each in found]
 
-    def masked_by(self, factor: Tensor) -> "Rows":
-        """These rows times something from `read`, which is zero beyond the border."""
+    def masked(self, values: Tensor) -> "Rows":
+        """With other values, which are zero beyond the border, as all from `read` is."""
         window = self.window and self.window._replace(spills=False)
-        return Rows(self.values * factor, self.shape, self.sites, window)
+        return Rows(values, self.shape, self.sites, window)
 
     def trimmed(self) -> "Rows":
         """Without the coefficients that fall on zero padding."""
         if self.window is None or not self.window.spills:
             return self
         inside = self._cells(area := prod(self.shape[1:])) < area
-        return self.masked_by(inside[:, None, :, :, None].to(self.values.dtype))
+        return self.masked(self.values * inside[:, None, :, :, None].to(self.values.dtype))
 
     def dense(self) -> "Rows":
         """The same rows, laid out over the whole map."""

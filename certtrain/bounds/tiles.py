@@ -13,9 +13,21 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-# Beyond this share of wanted rows, computing them all from shared coefficients is cheaper.
-_DENSE_SHARE = 0.6
-_KEPT_TILES = 4  # where all rows are wanted, so many are not worth redoing
+_NEARLY_ALL = 0.97  # where a screen leaves this share, nearly all rows will have a gradient
+
+
+class Budget(NamedTuple):
+    """In numbers."""
+
+    chunk: int  # to work on at a time
+    kept: int  # for one layer's gradients; more are computed again
+
+
+class Capacity(NamedTuple):
+    packed: int  # rows in a tile, where each site has its own choice of channels
+    shared: int  # and where all have every channel
+    dense_share: float  # of wanted rows, beyond which the latter is cheaper
+    kept: int  # tiles
 
 
 class Tile(NamedTuple):
@@ -50,14 +62,14 @@ def _with_filler(tile: Tile, grid: Tensor) -> Tile:
     return Tile(F.pad(tile.sites, (0, extra)), channels, slots)
 
 
-def _packed(wanted: Tensor) -> Tile | None:
+def _packed(wanted: Tensor, dense_share: float) -> Tile | None:
     """The wanted entries of each site, in groups of one width."""
     site, channel = wanted.nonzero(as_tuple=True)
     if len(site) == 0:
         return None
     sites, owner, counts = site.unique_consecutive(return_inverse=True, return_counts=True)
     mean, channels = len(site) / len(sites), wanted.shape[1]
-    if mean > _DENSE_SHARE * channels:
+    if mean > dense_share * channels:
         return _whole_sites(sites, channels)
     # Wider groups share more look-ups of slopes, but end in more filler.
     width = 2 ** round(log2(mean) / 2)
@@ -70,33 +82,35 @@ def _packed(wanted: Tensor) -> Tile | None:
     return Tile(sites, slots % channels, slots)
 
 
-def cover(grid: Tensor, wanted: Tensor | None, capacity: int) -> list[Tile]:
-    """Tiles of about `capacity` rows at most, with every wanted entry of `grid` (all, if None)."""
+def cover(grid: Tensor, wanted: Tensor | None, capacity: Capacity) -> list[Tile]:
+    """Tiles within `capacity`, with every wanted entry of `grid` (all, if None)."""
     if wanted is None:
         sites = torch.arange(len(grid), device=grid.device)
-        return list(_whole_sites(sites, grid.shape[1]).split(capacity))
-    whole = _packed(wanted)
-    tiles = list(whole.split(capacity)) if whole else []
-    return [*tiles[:-1], _with_filler(tiles[-1], grid)] if tiles else []
+        return list(_whole_sites(sites, grid.shape[1]).split(capacity.shared))
+    if not (whole := _packed(wanted, capacity.dense_share)):
+        return []
+    *tiles, last = whole.split(capacity.shared if len(whole.channels) == 1 else capacity.packed)
+    return [*tiles, _with_filler(last, grid)]
 
 
 Compute = Callable[[Tile, Sequence[Tensor]], Tensor]
 
 
 def fill(
-    grid: Tensor, wanted: Tensor | None, compute: Compute, tensors: list[Tensor], capacity: int
+    grid: Tensor, wanted: Tensor | None, compute: Compute, tensors: list[Tensor], capacity: Capacity
 ) -> Tensor:
     """`grid` with its wanted entries replaced by `compute(tile, tensors)`, differentiably.
 
-    Work that exceeds `capacity` rows keeps nothing for the backward pass, and is redone there.
+    Work that exceeds `capacity` keeps nothing for the backward pass, and is redone there.
     """
     tiles = cover(grid, wanted, capacity)
-    if len(tiles) <= 1:
+    if len(tiles) <= 1 or not torch.is_grad_enabled():
+        return _written(grid, tiles, compute, tensors)
+    if len(tiles) <= capacity.kept and (wanted is None or wanted.float().mean() > _NEARLY_ALL):
         return _written(grid, tiles, compute, tensors)
     if wanted is not None:
         return _Recomputed.apply(grid, tiles, compute, capacity, *tensors)
-    if torch.is_grad_enabled() and len(tiles) > _KEPT_TILES:
-        compute = partial(checkpoint, compute, use_reentrant=False, preserve_rng_state=False)
+    compute = partial(checkpoint, compute, use_reentrant=False, preserve_rng_state=False)
     return _written(grid, tiles, compute, tensors)
 
 
@@ -118,7 +132,7 @@ class _Recomputed(torch.autograd.Function):
         grid: Tensor,
         tiles: list[Tile],
         compute: Compute,
-        capacity: int,
+        capacity: Capacity,
         *tensors: Tensor,
     ) -> Tensor:
         ctx.compute, ctx.capacity = compute, capacity

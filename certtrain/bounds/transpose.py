@@ -38,7 +38,8 @@ def _scale(op: Scale, rows: Rows) -> Rows:
         return replace(rows, values=rows.values * stored(op.factor.expand(rows.shape), rows.shape))
     if prod(op.factor.shape[-2:]) == 1:
         return replace(rows, values=rows.values * op.factor.flatten())
-    return rows.masked_by(*rows.read(table(op.factor.expand(1, *rows.shape)), per_sample=False))
+    (factor,) = rows.read(table(op.factor.expand(1, *rows.shape)), per_sample=False)
+    return rows.masked(rows.values * factor)
 
 
 def _pad(op: Pad, rows: Rows, shape: Shape) -> Rows:

@@ -86,6 +86,10 @@ class Conv(Weighted):
         x = x.contiguous() if self.subsamples(self.padding) else x
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
+    @property
+    def is_plain(self) -> bool:
+        return self.groups == 1 and self.dilation == (1, 1)
+
     def subsamples(self, padding: Pair) -> bool:
         """Whether this is a strided 1x1 convolution, which must not be given channels-last maps.
 

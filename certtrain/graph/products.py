@@ -1,47 +1,60 @@
-"""Large matrix products as 1x1 convolutions: oneDNN is twice as fast as MKL on AMD's CPUs.
+"""Large matrix products as 1x1 convolutions: oneDNN is twice as fast as MKL on AMD's CPUs."""
 
-It copies the filter into a layout of its own, so the larger matrix plays the image.
-"""
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LARGE = 2**24  # multiply-adds
-_HUGE_WEIGHT = 2**22  # numbers
+LARGE = 2**23  # multiply-adds
 
 
 def _is_large(values: Tensor, columns: int) -> bool:
-    return values.is_cpu and values.numel() * columns >= LARGE and values.dtype == torch.float32
-
-
-def _as_image(matrix: Tensor) -> Tensor:
-    return matrix.reshape(1, -1, 1, matrix.shape[-1]).movedim(3, 1)
-
-
-def _as_matrix(image: Tensor) -> Tensor:
-    return image.movedim(1, 3).reshape(-1, image.shape[1])
+    plain = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain and values.numel() * columns >= LARGE
 
 
 def matmul(values: Tensor, weight: Tensor) -> Tensor:
     """values @ weight."""
     if not _is_large(values, weight.shape[1]):
         return values @ weight
-    if weight.numel() >= max(_HUGE_WEIGHT, values.numel()):
-        product = F.conv2d(weight[None, :, :, None], values.reshape(-1, len(weight), 1, 1))
-    else:
-        product = _as_matrix(F.conv_transpose2d(_as_image(values), weight[:, :, None, None]))
-    return product.reshape(*values.shape[:-1], -1)
+    multiply = _Product.apply if torch.is_grad_enabled() else _product
+    return multiply(values.reshape(-1, len(weight)), weight).view(*values.shape[:-1], -1)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias."""
     if not _is_large(x, len(weight)):
         return F.linear(x, weight, bias)
-    if x.numel() >= weight.numel():
-        product = _as_matrix(F.conv2d(_as_image(x), weight[:, :, None, None]))
+    return matmul(x, weight.T) if bias is None else matmul(x, weight.T) + bias
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """oneDNN copies the filter into a layout of its own, so the larger matrix plays the image."""
+    image = left.contiguous()[None, :, None].movedim(3, 1)
+    if right.is_contiguous():
+        maps = F.conv_transpose2d(image, right[:, :, None, None])
+    elif right.numel() > max(left.numel(), len(left) * right.shape[1]) and right.T.is_contiguous():
+        return _product(right.T, left.contiguous().T).T.contiguous()
     else:
-        filters = x.reshape(-1, x.shape[-1], 1, 1)
-        product = _as_matrix(F.conv2d(_as_image(weight), filters)).T.contiguous()
-    product = product.reshape(*x.shape[:-1], -1)
-    return product if bias is None else product + bias.to(product.dtype)
+        maps = F.conv2d(image, right.T[:, :, None, None])
+    return maps.movedim(1, 3).reshape(len(left), -1)
+
+
+class _Product(torch.autograd.Function):
+    """A convolution's own weight gradient can be seven times slower, by the number of rows."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return _product(left, right)
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), gradient = ctx.saved_tensors, outputs[0].contiguous()
+        for_left = _product(gradient, right.T) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return for_left, None
+        if right.is_contiguous():
+            return for_left, _product(left.T, gradient)
+        return for_left, _product(gradient.T, left.contiguous()).T

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from certtrain.bounds import Interval
 from certtrain.bounds.enclosure import Sweep
+from certtrain.bounds.interval import propagate
 from certtrain.graph.ops import Relu, Weighted
 from certtrain.objectives.step import Step, is_zero
 from certtrain.objectives.terms import Regulariser
@@ -43,7 +43,7 @@ class WarmUp(Regulariser):
         region = step.claim.region[: max(1, self.samples // step.ranks.size)]
         sweep = Sweep(step.graph.to(region.centre.dtype), region, rigorous=False, half=step.half)
         with torch.autocast(region.centre.device.type, enabled=False):
-            Interval().linearise(sweep, budget=0)
+            propagate(sweep)
         start = step.ranks.mean(sweep.enclosures[sweep.source].radius.mean())
         losses = [
             self._shortfall(_ratios(lower, upper, start, step.ranks))

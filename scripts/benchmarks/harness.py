@@ -18,7 +18,7 @@ FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnis
 PUBLIC = Path(os.environ.get("CERTTRAIN_DATA", "CERTTRAIN_DATA"))
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
-_SECONDS, _WARM_UPS, _LEAST_REPEATS = (0.3, 4, 3) if ON_GPU else (1.5, 0, 2)
+_SECONDS, _WARM_UPS, _LEAST_REPEATS = (0.3, 4, 3) if ON_GPU else (1.5, 1, 3)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of mallopt(3)
 
 Work = Callable[[Samples], torch.Tensor]
@@ -73,9 +73,9 @@ def measure(work: Work, samples: Samples, size: int, keep_memory: bool = False) 
     """Runs `work` on one batch after another. A GPU is waited for after every few."""
     batches = [samples[start : start + size] for start in range(0, len(samples) - size + 1, size)]
     megabytes, check = _first_call(work, batches[0])
-    if keep_memory := keep_memory and not ON_GPU:
+    if keep_memory:
         _keep_freed_memory()
-    for _ in range(_WARM_UPS + keep_memory):
+    for _ in range(_WARM_UPS):
         work(batches[0]).item()
     times, calls, together = list[float](), 0, 5 if ON_GPU else 1
     while sum(times) < _SECONDS or len(times) < _LEAST_REPEATS:

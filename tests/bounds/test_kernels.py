@@ -33,14 +33,13 @@ def test_every_kernel_is_the_convolutions_adjoint(
     assert_same(found.flatten(0, 1).movedim(3, 1), expected, [rows, weight])
 
 
-@pytest.mark.parametrize("huge", [0, 10**9])
 @pytest.mark.parametrize("shape", [(2, 7), (3, 9, 7)])
-def test_large_products_are_matrix_products(monkeypatch, huge, shape):
+def test_large_products_are_matrix_products(monkeypatch, shape):
     monkeypatch.setattr(products, "LARGE", 0)
-    monkeypatch.setattr(products, "_HUGE_WEIGHT", huge)
     x, weight, bias = leaves = [torch.randn(s, requires_grad=True) for s in (shape, (5, 7), 5)]
     assert_same(products.linear(x, weight, bias), x @ weight.T + bias, leaves)
     assert_same(products.matmul(x, weight.T), x @ weight.T, [x, weight])
+    assert_same(products.matmul(x, weight.T.contiguous()), x @ weight.T, [x, weight])
 
 
 def assert_same(found, expected, leaves):

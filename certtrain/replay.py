@@ -1,5 +1,6 @@
 """Repeated work on a GPU as CUDA graphs: one launch in place of hundreds."""
 
+import pickle
 import random
 import threading
 import warnings
@@ -76,13 +77,18 @@ class Recording(Generic[Result]):
         return self.result
 
 
-def _host_randomness() -> tuple[Any, ...]:
-    generators = np.random.get_state(legacy=False)["state"], torch.get_rng_state().numpy()  # type: ignore[call-overload]
-    return random.getstate(), generators[0]["pos"], generators[1].tobytes()
+def _host_randomness() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
+def _fits_twice(device: torch.device) -> bool:
+    """A graph keeps its memory, and other work needs some besides."""
+    available = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    return 2 * torch.cuda.max_memory_allocated(device) < available
 
 
 @contextmanager
-def obstacles() -> Iterator[list[str]]:
+def obstacles(device: torch.device) -> Iterator[list[str]]:
     """Afterwards, the reasons why the enclosed code would go wrong as a graph."""
     found, before, mode = list[str](), _host_randomness(), torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:
@@ -100,6 +106,8 @@ def obstacles() -> Iterator[list[str]]:
             warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
     if _host_randomness() != before:
         found.append("it draws random numbers on the CPU")
+    if not _fits_twice(device):
+        found.append("a graph would take too much of the GPU's memory")
 
 
 @cache

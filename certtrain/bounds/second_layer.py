@@ -21,9 +21,7 @@ _LARGEST_PATCH = 400  # numbers on the input; beyond that, the matrix is mostly 
 def patch_size(first: Conv, second: Conv) -> int | None:
     """The numbers in each row on the input, if these two layers suit the product."""
     size = prod(first.footprint(second.weight.shape[2:])) * first.weight.shape[1]
-    is_fast = first.weight.dtype == torch.float32 or not first.weight.is_cpu
-    suits = is_fast and first.is_plain and second.is_plain
-    return size if suits and size <= _LARGEST_PATCH else None
+    return size if first.is_plain and second.is_plain and size <= _LARGEST_PATCH else None
 
 
 def through_first(filters: Rows, slope: Tensor, first: Conv, shape: tuple[int, ...]) -> Rows:

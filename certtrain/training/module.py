@@ -19,8 +19,9 @@ from certtrain.objectives import Objective, Ramp
 from certtrain.ranks import Ranks
 from certtrain.spec import Ball, Property
 from certtrain.training.data import Batch, TensorData, derived_seed
+from certtrain.training.loss import Logs, Loss, Moment
 from certtrain.training.statistics import learning_batch_norms, reestimate
-from certtrain.training.update import FUSED_OPTIMIZERS, Logs, Loss, Moment, Update
+from certtrain.training.update import OPTIMIZERS, Update
 from certtrain.verify import Report, Verifier
 from certtrain.verify.ladder import QUICK_BOUNDS
 
@@ -41,6 +42,7 @@ class Plan:
     batch_norm_samples: int = 10_000  # on which its statistics are estimated after each epoch
     config: Mapping[str, Any] = field(default_factory=dict)  # plain data, saved in checkpoints
     replay: bool = True  # whether a GPU may replay the step as a graph
+    compile_after: float = 60  # seconds of replaying
 
 
 class RobustModule(LightningModule):
@@ -125,12 +127,12 @@ class RobustModule(LightningModule):
     def _replayed_update(self) -> Update | None:
         trainer, optimizer = self.trainer, self.trainer.optimizers[0]
         alone = self.device.type == "cuda" and isinstance(trainer.strategy, SingleDeviceStrategy)
-        suits = type(optimizer) in FUSED_OPTIMIZERS and trainer.precision != "16-mixed"
+        suits = type(optimizer) in OPTIMIZERS and trainer.precision != "16-mixed"
         if not (self.plan.replay and alone and suits):
             return None
         clipping = trainer.gradient_clip_val, trainer.gradient_clip_algorithm
         clip = partial(self.clip_gradients, optimizer, *clipping)
-        return Update(self._loss, optimizer, clip)
+        return Update(self._loss, optimizer, clip, self.plan.compile_after)
 
     def _seed_step(self) -> None:
         """Attacks and dropout depend on the seed and the step alone, so resuming is exact."""

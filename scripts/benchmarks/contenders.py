@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable
+from math import inf
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -16,7 +17,8 @@ from certtrain import PGD
 from certtrain.data import Samples
 from certtrain.objectives import Certified, Counterexample, CrossEntropy, LossTerm, Objective
 from certtrain.spec import read_property
-from certtrain.training.update import Loss, Moment, Update
+from certtrain.training.loss import Loss, Moment
+from certtrain.training.update import Update
 
 ATTACKS = {"dl2": PGD(10, 1), "dl2_20x10": PGD(20, 10)}  # our default, and the peer's
 _ALPHA_STEPS = (2, 3, 5, 7, 10, 15, 20, 40)
@@ -60,7 +62,7 @@ def python(task: Task) -> Work | None:
     return _work(task, lambda b: certtrain.robust_loss(model, b.x, b.labels, eps, method))
 
 
-def trainer(task: Task, fuse: bool = False) -> Work | None:
+def trainer(task: Task, compile_after: float = inf) -> Work | None:
     """The step that `scripts/train.py` takes."""
     if not task.trains:
         return None
@@ -75,7 +77,9 @@ def trainer(task: Task, fuse: bool = False) -> Work | None:
     moment = Moment(1.0, 1.0, dict.fromkeys(terms, 1.0))
     if not ON_GPU:
         return _work(task, lambda batch: loss(batch.x, batch.labels, moment)[0])
-    update = Update(loss, torch.optim.Adam(task.model.parameters(), lr=0), fuse=fuse)
+    update = Update(
+        loss, torch.optim.Adam(task.model.parameters(), lr=0), compile_after=compile_after
+    )
     mixed = torch.autocast("cuda", torch.bfloat16, enabled=task.mixed)
     return mixed(lambda batch: update(batch.x, batch.labels, moment)["train/loss"])
 
@@ -137,7 +141,7 @@ class _Lirpa:
                 certtrain.margins(model, batch.x, batch.labels, eps, method).mean()
                 for method in ("crown", "alpha_crown")
             )
-        for self.refines in (False, True):  # noqa: B020
+        for self.refines in (False, True):
             for steps in _ALPHA_STEPS:
                 settings = {"iteration": steps, "init_alpha": self.refines}
                 self.bounded.set_bound_opts({"optimize_bound_args": settings})

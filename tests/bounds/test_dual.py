@@ -1,5 +1,7 @@
 """The dual bound against two independent implementations, in values and gradients."""
 
+import random
+
 import convex_adversarial
 import pytest
 import torch
@@ -112,3 +114,20 @@ def test_a_narrow_strided_shortcut_trains_in_float32():
     for _ in range(10):
         found = gradients(certtrain.robust_loss(model, x, labels, 0.01), model)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@given(seeds)
+def test_two_convolutions_of_any_geometry_equal_dense_zonotopes(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+
+    def conv(inputs, outputs):
+        pairs = [(rng.randint(*span), rng.randint(*span)) for span in ((1, 4), (1, 3), (0, 2))]
+        return nn.Conv2d(inputs, outputs, *pairs)
+
+    x, labels = torch.rand(2, 2, 13, 14).double(), torch.tensor([0, 1])
+    model = nn.Sequential(conv(2, 3), nn.ReLU(), conv(3, 2), nn.ReLU(), nn.Flatten()).double()
+    model.append(nn.Linear(model(x).shape[1], 3).double())
+    samples = zip(x, torch.full_like(x, 0.1), labels, strict=True)
+    expected = torch.stack([zonotope_margins(trace(model, x), *each, 1) for each in samples])
+    assert_same(certtrain.margins(model, x, labels, 0.1), expected, model, labels)

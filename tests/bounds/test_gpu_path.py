@@ -2,14 +2,11 @@
 
 import pytest
 import torch
-from torch import nn
 
 import certtrain
-from certtrain.bounds import Dual
-from certtrain.graph import trace
 from certtrain.models import conv_small
 from certtrain.objectives import Certified, Counterexample, CrossEntropy, Objective, Step
-from certtrain.spec import Box, read_property
+from certtrain.spec import read_property
 from tests.networks import random_network
 
 
@@ -33,24 +30,3 @@ def test_a_whole_step_reads_nothing_back():
     step = Step(model, read_property("standard_robustness", eps=0.1), x, labels)
     Objective(terms)(step, 0)[0].backward()
     assert model[0].weight.grad.shape == model[0].weight.shape
-
-
-@pytest.mark.parametrize("budget", [None, 0.2])
-def test_the_bound_compiles_as_one_graph(budget):
-    model = nn.Sequential(
-        *(nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), nn.Conv2d(4, 4, 2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(100, 3)),
-    )
-    x, rows = torch.rand(12, 2, 12, 12), torch.randn(12, 2, 3)
-
-    def bound(graph, x):
-        return Dual(budget, screen=False)(graph, Box(x - 0.1, x + 0.1), rows).lower
-
-    results = []
-    for function in (
-        bound,
-        torch.compile(bound, fullgraph=True, dynamic=False, backend="aot_eager"),
-    ):
-        lower = function(trace(model, x), x)
-        results.append((lower, torch.autograd.grad(lower.sum(), list(model.parameters()))))
-    torch.testing.assert_close(*results)

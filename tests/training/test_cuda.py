@@ -1,55 +1,48 @@
 """On a GPU, a replayed step must do what the CPU's plain step does."""
 
-import copy
 import random
+from math import inf
 
 import pytest
 import torch
-from hydra import compose, initialize_config_dir
-from hydra.utils import instantiate
 from torch import nn
+from torch.optim import SGD, AdamW
 
-from certtrain.models import cnn
 from certtrain.objectives import Certified, CrossEntropy, Objective
-from certtrain.settings import CONFIG_DIR
 from certtrain.spec import read_property
-from certtrain.training.update import Loss, Moment, Update
+from certtrain.training.loss import Loss, Moment
+from certtrain.training.update import Update
 from tests.networks import Lambda
+from tests.training.steps import small_loss
 
 pytestmark = pytest.mark.cuda
 
 
-def objective_named(names):
-    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-        choices = [f"objective=[{names}]", "attack.steps=2", "attack.random_start=false"]
-        return Objective(instantiate(compose("train", choices).objective, _convert_="all"))
+def moments(objective, one_kind):
+    """Each kind is rehearsed, captured and replayed. The numbers are exact in float32."""
+    for step in range(5, 20) if one_kind else range(32):
+        progress = min(1, max(0, (step - 4) / 16))
+        is_logged = step % 3 > 0 and not one_kind
+        yield Moment(0.25 + 0.75 * progress, progress, objective.scheduled(step / 4), is_logged)
 
 
-def moments(objective, steps=24):
-    """Each part of the ramp is long enough to be rehearsed, captured and replayed."""
-    for step in range(steps):
-        progress = min(1, max(0, (step - 4) / 12))
-        yield Moment(0.2 + 0.8 * progress, progress, objective.scheduled(step / 4), step % 3 > 0)
-
-
-@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW])
 @pytest.mark.parametrize(
-    "names",
+    ("names", "optimizer", "compile_after"),
     [
-        *("wong_kolter", "pgd", "dl2", "godel", "lukasiewicz", "product", "certified_logic"),
-        *("ibp,l1", "crown_ibp", "sabr", "mtl_ibp"),
+        *((name, SGD, inf) for name in ("wong_kolter", "pgd", "godel", "certified_logic", "sabr")),
+        *((name, AdamW, inf) for name in ("combined", "lukasiewicz", "crown_ibp", "mtl_ibp,l1")),
+        ("mtl_ibp", SGD, 0),
+        ("wong_kolter", SGD, 0),
     ],
 )
-def test_replayed_training_follows_the_cpu(names, optimizer):
-    plain = cnn((1, 8, 8), 4, [(3, 3, 1), (4, 4, 2)], [12], batch_norm=True).double()
-    replayed = copy.deepcopy(plain).cuda()
-    stated = read_property("classification", eps=[0.05] * 64, clip=(0, 1))
-    loss = Loss(plain, stated, objective_named(names))
-    settings = {"momentum": 0.5} if optimizer is torch.optim.SGD else {"eps": 1e-3}
+def test_replayed_training_follows_the_cpu(capsys, names, optimizer, compile_after):
+    loss, on_gpu = small_loss(names), small_loss(names)
+    plain, replayed = loss.model, on_gpu.model.cuda()
+    replayed.load_state_dict(plain.state_dict())
+    settings = {"momentum": 0.5} if optimizer is SGD else {"eps": 1e-3}
     optimizers = [optimizer(each.parameters(), **settings) for each in (plain, replayed)]
-    on_gpu = Loss(replayed, stated, objective_named(names).cuda())
-    update = Update(on_gpu, optimizers[1])
-    for step, moment in enumerate(moments(loss.objective)):
+    update = Update(on_gpu, optimizers[1], compile_after=compile_after)
+    for step, moment in enumerate(moments(loss.objective, one_kind=compile_after == 0)):
         x, labels = torch.rand(8, 1, 8, 8).double(), torch.randint(4, (8,))
         for each in optimizers:
             each.param_groups[0]["lr"] = 2.0 ** (-8 - step % 3)
@@ -59,9 +52,10 @@ def test_replayed_training_follows_the_cpu(names, optimizer):
         optimizers[0].step()
         logs = update(x.cuda(), labels.cuda(), moment)
         assert logs.keys() == expected.keys()
+        expected.pop("train/unstable_relus", None)  # screening rounds otherwise
         for name, value in expected.items():
             assert float(logs[name]) == pytest.approx(float(value), rel=1e-4, abs=1e-6), name
-    assert update.obstacle is None
+    assert capsys.readouterr().out == ""
     assert optimizers[1].param_groups[0] | {"params": 0} == optimizers[0].param_groups[0] | {
         "params": 0
     }

@@ -20,7 +20,7 @@ from certtrain.repair.demand import Demand
 from certtrain.repair.settings import RepairSettings
 from certtrain.repair.teacher import Teacher
 from certtrain.verify import Verdict, Verifier
-from certtrain.verify.instances import flattened, settle
+from certtrain.verify.instances import flattened, read_instance, settle
 
 REPAIRED, UNPROVED = "repaired.onnx", "unproved.onnx"
 _COVER_ROUNDS = 2  # further rounds after a proof has run out of time
@@ -65,8 +65,8 @@ class Repair:
         while True:
             least = [demand.hunt(self.graph) for demand in self.demands]
             log({"round": rounds, "least_margin": min(least) * self.teacher.unit})
+            write_onnx(self._own_graph(), file)  # every round, for a run that is stopped
             if self._is_ready(least, rounds) or monotonic() > end:
-                write_onnx(self._own_graph(), file)
                 answers = self._answers(file, end)
                 if (proved := set(answers.values()) == {"YES"}) or monotonic() > end:
                     break
@@ -106,7 +106,7 @@ class Repair:
         answers, demands = dict[Path, str](), self.demands_of
         for path in sorted(demands, key=lambda path: -sum(len(d.spots) for d in demands[path])):
             seconds = min(self.proof_seconds, max(1, end - monotonic()))
-            verdict = settle(Verifier(), Instance(file, path, None), seconds, torch.device("cpu"))
+            verdict = settle(Verifier(), read_instance(Instance(file, path, None)), seconds)
             answers[path] = verdict.answer
             if verdict.answer != "YES":
                 self._learn_from(verdict, demands[path])

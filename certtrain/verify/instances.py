@@ -1,8 +1,8 @@
 """Settles instances: an ONNX network with a VNN-LIB property, and no data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
 from math import inf, prod
 from pathlib import Path
 from time import monotonic
@@ -34,22 +34,25 @@ RESULTS, RESULT_TABLE = "results", "results.csv"
 _FIRST_LOOK = 0.2  # of the time, shared among an instance's boxes before any gets the rest
 _GRAVITY = {"NO": 0, "ERROR": 1, "MAYBE": 2, "YES": 3}
 
+Contents = tuple[nn.Module, list[Property]]  # the network on flat inputs; a property for each box
+Reader = Callable[[Instance], Contents]
+
 
 def flattened(network: GraphModule) -> nn.Module:
     return nn.Sequential(nn.Unflatten(1, network.structure.input_shape), network).eval()
 
 
-def read_instance(instance: Instance) -> tuple[nn.Module, list[Property]]:
-    """The network on flat inputs, and a property for each box of inputs."""
+def read_instance(instance: Instance) -> Contents:
     network = read_onnx(instance.onnx)
     inputs, (outputs,) = network.structure.input_shape, network.structure.output_shape
     return flattened(network), read_vnnlib(instance.vnnlib, prod(inputs), outputs)
 
 
-def check_instance(verifier: Verifier, instance: Instance) -> None:
+def checked_instance(verifier: Verifier, instance: Instance) -> Contents:
     """Raises what would otherwise become an ERROR verdict."""
-    model, (first, *_) = read_instance(instance)
-    verifier.prepare(model, _centre(first), None, first)
+    model, properties = read_instance(instance)
+    verifier.prepare(model, _centre(properties[0]), None, properties[0])
+    return model, properties
 
 
 def _centre(property: Property) -> Tensor:
@@ -58,11 +61,9 @@ def _centre(property: Property) -> Tensor:
     return ((box.lower + box.upper) / 2).view(1, -1)
 
 
-def settle(verifier: Verifier, instance: Instance, seconds: float, device: torch.device) -> Verdict:
+def settle(verifier: Verifier, contents: Contents, seconds: float) -> Verdict:
     """A look at each box comes first, so that a hard one cannot hide another's counterexample."""
-    end = monotonic() + seconds
-    model, properties = read_instance(instance)
-    model.to(device)
+    end, (model, properties) = monotonic() + seconds, contents
     verdicts = {place: Verdict(0, None, reason=TIME_LIMIT) for place in range(len(properties))}
     for limit in (_FIRST_LOOK * seconds / len(properties), inf)[len(properties) == 1 :]:
         for place in [place for place, v in verdicts.items() if v.reason == TIME_LIMIT]:
@@ -85,6 +86,7 @@ def run_instances(
     folder: Path | None = None,
     notes: Mapping[str, Any] | None = None,
     ranks: Ranks = ALONE,
+    read: Reader = read_instance,
 ) -> Report:
     """One instance on each core. The verifier's timeout, if any, replaces each instance's own."""
     files = [path for each in instances for path in (each.onnx, each.vnnlib)]
@@ -93,17 +95,17 @@ def run_instances(
     with open_journal(folder, job, ranks) as journal:
         waiting = [index for index in range(len(instances)) if index not in journal.verdicts]
         tasks = [
-            _task(verifier, instances, index, device) for index in waiting[ranks.rank :: ranks.size]
+            _task(verifier, read, instances[index], index, device)
+            for index in waiting[ranks.rank :: ranks.size]
         ]
         apart = len(tasks) > 1 and device.type == "cpu"
-        results = run_tasks(tasks, verifier.processes(ranks) if apart else 0)
-        for done in tqdm(
-            results, total=len(tasks), unit="instance", disable=not (progress and ranks.is_first)
-        ):
-            verdict = _verdict(done)
-            if journal.folder:
-                _write_result(journal.folder, instances[verdict.index], verdict)
-            journal.add([verdict])
+        is_quiet = not (progress and ranks.is_first)
+        with closing(run_tasks(tasks, verifier.processes(ranks) if apart else 0)) as results:
+            for done in tqdm(results, total=len(tasks), unit="instance", disable=is_quiet):
+                verdict = _verdict(done)
+                if journal.folder:
+                    write_text(result_file(journal.folder, verdict), _result(verdict))
+                journal.add([verdict])
         journal.join_ranks()
         report = Report(journal.in_order(), {**asdict(verifier), **(notes or {})})
         if folder and ranks.is_first:
@@ -113,13 +115,20 @@ def run_instances(
 
 
 def _task(
-    verifier: Verifier, instances: Sequence[Instance], index: int, device: torch.device
+    verifier: Verifier, read: Reader, instance: Instance, index: int, device: torch.device
 ) -> Task:
-    instance = instances[index]
     seconds = (
         (instance.seconds or DEFAULT_SECONDS) if verifier.timeout is None else verifier.timeout
     )
-    return Task(index, partial(settle, verifier, instance, seconds, device), seconds)
+
+    def run() -> Verdict:
+        end, (model, properties) = monotonic() + seconds, read(instance)
+        verdict = settle(verifier, (model.to(device), properties), end - monotonic())
+        if verdict.witness is None:
+            return verdict
+        return replace(verdict, outputs=model.cpu()(verdict.witness[None])[0].tolist())
+
+    return Task(index, run, seconds)
 
 
 def _verdict(done: Done) -> Verdict:
@@ -138,15 +147,13 @@ def competition_answer(verdict: Verdict) -> str:
     return {"YES": "unsat", "NO": "sat", "ERROR": "error"}.get(verdict.answer, unsettled)
 
 
-def _write_result(folder: Path, instance: Instance, verdict: Verdict) -> None:
-    assignment = []
-    if verdict.witness is not None:
-        network = read_onnx(instance.onnx)
-        with torch.no_grad():
-            outputs = network(verdict.witness.view(1, *network.structure.input_shape))
-        assignment = [verdict.witness.tolist(), outputs[0].tolist()]
-    text = competition_result(competition_answer(verdict), *assignment)
-    write_text(folder / RESULTS / f"{verdict.index}.txt", text)
+def result_file(folder: Path, verdict: Verdict) -> Path:
+    return folder / RESULTS / f"{verdict.index}.txt"
+
+
+def _result(verdict: Verdict) -> str:
+    inputs = None if verdict.witness is None else verdict.witness.tolist()
+    return competition_result(competition_answer(verdict), inputs, verdict.outputs)
 
 
 def _write_table(folder: Path, instances: Sequence[Instance], verdicts: list[Verdict]) -> None:

@@ -35,6 +35,7 @@ class Verdict:
     holds_at_random_point: bool = False
     vacuous: bool = False  # no premise was met at any point tried
     radius: float | None = None  # the largest certified eps, if that was asked for
+    outputs: list[float] | None = field(default=None, repr=False)  # at an instance's witness
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ They are loky's, which never import the caller's main module: notebooks and scri
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import cache
 from itertools import takewhile
 from math import inf
 from multiprocessing import current_process
-from threading import TIMEOUT_MAX, RLock
-from time import monotonic
+from threading import TIMEOUT_MAX, RLock, Thread
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 import loky
@@ -56,10 +57,27 @@ def run_here(task: Task) -> Done:
     return Done(task.key, result, monotonic() - began)
 
 
-def _wake() -> None:
+@cache
+def _wake(parent: int) -> None:
     """Unpickling this function is what imports the package."""
     tqdm.set_lock(RLock())  # its own is a semaphore, which a killed process would leak
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    Thread(target=_die_with, args=[parent], daemon=True).start()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        sleep(_GRACE)
+    os._exit(1)
+
+
+def _new_process() -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(
+        1,
+        timeout=_IDLE,
+        env=dict.fromkeys(_THREAD_SETTINGS, "1"),
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is the caller's to handle
+    )
 
 
 class _Slot:
@@ -68,11 +86,8 @@ class _Slot:
     def __init__(self) -> None:
         self.task: Task | None = None
         self.began, self.is_new = monotonic(), not _resting
-        single = dict.fromkeys(_THREAD_SETTINGS, "1")
-        self.process = (
-            _resting.pop() if _resting else loky.ProcessPoolExecutor(1, timeout=_IDLE, env=single)
-        )
-        self.future = self._submitted(_wake)
+        self.process = _resting.pop() if _resting else _new_process()
+        self.future = self._submitted(_wake, os.getpid())
 
     def _submitted(self, *call: Any) -> Future[Any]:
         try:
@@ -107,11 +122,12 @@ class _Slot:
             self.process.shutdown(wait=False, kill_workers=True)
 
 
-def run_tasks(tasks: Iterable[Task], processes: int, until: float = inf) -> Iterator[Done]:
+def run_tasks(tasks: Iterable[Task], processes: int, until: float = inf) -> Generator[Done, None, None]:
     """In the order of finishing; with no processes, in this one. None starts after `until`."""
     if processes:
-        return _run_apart(deque(tasks), processes, until)
-    return map(run_here, takewhile(lambda _: monotonic() < until, tasks))
+        yield from _run_apart(deque(tasks), processes, until)
+    else:
+        yield from map(run_here, takewhile(lambda _: monotonic() < until, tasks))
 
 
 def _run_apart(waiting: deque[Task], processes: int, until: float) -> Iterator[Done]:

@@ -22,10 +22,13 @@ def first_line(error: BaseException) -> str:
 
 
 def did_you_mean(given: object, choices: Iterable[str], form: str = "{}") -> str:
-    """A sentence to append, or nothing. A choice is also known by its last dotted part."""
-    word, known = str(given).lower().replace("-", "_"), sorted(set(choices))
-    spellings = {part for each in known for part in (each, each.rpartition(".")[2])}
-    nearest = get_close_matches(word, spellings, n=1, cutoff=0.75)
-    alike = [each for each in known if {each, each.rpartition(".")[2]} & {*nearest}]
-    found = alike or [each for each in known if len(word) > 2 and word in each]
-    return f" Did you mean {' or '.join(map(form.format, found[:6]))}?" if found else ""
+    """A sentence to append, or nothing. Of a dotted choice, only the last part is compared."""
+    word = str(given).lower().replace("-", "_")
+    ends = {choice: choice.rpartition(".")[2] for choice in sorted(choices)}
+    nearest = get_close_matches(word, ends.values(), n=1, cutoff=0.75)
+    found = [
+        choice
+        for choice, end in ends.items()
+        if end in nearest or word in end.split("_") or word.startswith(end)
+    ]
+    return f" Did you mean {' or '.join(map(form.format, found))}?" if found else ""

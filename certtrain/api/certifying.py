@@ -35,6 +35,7 @@ def certify(
     workers: int | None = None,
     radius: bool = False,
     output_dir: File | None = None,
+    pictures: bool = True,
     progress: bool = False,
 ) -> Report:
     """Answers YES, NO or MAYBE for each sample: does the property hold on its whole region?
@@ -43,12 +44,18 @@ def certify(
     `property` is a ready-made name, a YAML file, a mapping like such a file, or a formula.
     `eps`, `clip` and `norm`, where given, take the place of those in its region.
     With `output_dir`, verdicts are saved as they come, and the same call resumes a stopped run.
+    The `pictures` are saved there too.
     """
     ball: dict[str, Any] = {"eps": eps, "clip": clip, "norm": norm}
     stated = read_property(property, **{key: v for key, v in ball.items() if v is not None})
     verifier = Verifier(method, attack, timeout, batch_size, memory_budget, seed, workers, radius)
     folder = None if output_dir is None else Path(output_dir)
-    return verifier.run(verifier.prepare(model, x, y, stated), progress, folder)
+    report = verifier.run(subject := verifier.prepare(model, x, y, stated), progress, folder)
+    if folder and pictures:
+        from certtrain.pictures import draw_report  # slow to import
+
+        draw_report(subject, report, folder, "the given samples")
+    return report
 
 
 def certify_onnx(

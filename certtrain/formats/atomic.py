@@ -18,7 +18,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # a failed write names no file
+        raise
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Those that a killed run left."""
+    for partial in folder.glob(".*.[0-9]*.partial"):
         partial.unlink(missing_ok=True)
 
 

@@ -14,12 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from certtrain.errors import InputError
 from certtrain.formats.atomic import replacing, write_text
-from certtrain.verify.plots import plot_radii
 from certtrain.verify.report import Report, Verdict
 
 FORMAT_VERSION = 1
 VERDICTS, COUNTEREXAMPLES, SUMMARY = "verdicts.csv", "counterexamples.npz", "report.json"
-JOURNAL, RADIUS_PLOT = "unfinished.jsonl", "radius.png"
+JOURNAL = "unfinished.jsonl"
 
 
 def refuse_report(folder: Path) -> None:
@@ -36,9 +35,6 @@ def write_report(report: Report, folder: Path) -> None:
     with replacing(folder / COUNTEREXAMPLES) as file:
         x = as_array(_stacked(list(broken.values())))
         np.savez(file, index=np.array(list(broken), np.int64), x=x)
-    if report.radii:
-        with replacing(folder / RADIUS_PLOT) as file:
-            plot_radii(report.radii, float(np.max(report.settings["eps"])), file)
     summary = {"format_version": FORMAT_VERSION, **report.summary()}
     write_text(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
 

@@ -1,7 +1,6 @@
 """Verdicts saved as they come, so that a stopped run loses none."""
 
 import json
-import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from certtrain.errors import InputError
-from certtrain.formats.atomic import write_text
+from certtrain.formats.atomic import remove_partials, write_text
 from certtrain.ranks import ALONE, Ranks
 from certtrain.verify.files import JOURNAL, as_array, refuse_report, write_verdicts
 from certtrain.verify.report import Verdict
@@ -74,6 +73,7 @@ def open_journal(folder: Path | None, job: str, ranks: Ranks = ALONE) -> Iterato
         return
     with _locked(folder):
         refuse_report(folder)
+        remove_partials(folder)
         journal = Journal(folder, ranks, _resumed(folder, job))
         write_text(folder / JOURNAL, f"{job}\n" + "".join(map(_line, journal.in_order())))
         _remove(folder, f"{JOURNAL}.*")
@@ -82,7 +82,6 @@ def open_journal(folder: Path | None, job: str, ranks: Ranks = ALONE) -> Iterato
             yield journal
         except KeyboardInterrupt:
             write_verdicts(journal.in_order(), folder)
-            print(f"\nStopped. To go on, repeat this run with output_dir={folder}", file=sys.stderr)
             raise
         _remove(folder, f"{JOURNAL}*")
 

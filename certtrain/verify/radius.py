@@ -6,9 +6,11 @@ from math import inf
 import torch
 
 from certtrain.spec import Ball
+from certtrain.verify.ladder import QUICK_BOUNDS
 from certtrain.verify.report import Verdict
 from certtrain.verify.settling import Settler
 
+AUTO_BOUNDS = (*QUICK_BOUNDS, "crown")  # with which `auto` bisects
 PRECISION = 0.01  # relative
 _WIDEST = 1024  # the factor by which a radius may differ from the property's eps
 

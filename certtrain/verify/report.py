@@ -10,6 +10,7 @@ from torch import Tensor
 
 Answer = Literal["YES", "NO", "MAYBE", "ERROR"]
 LOOSE, TIME_LIMIT = "bound too loose", "time limit"  # reasons for a MAYBE
+UNBROKEN = ("YES", "MAYBE")
 _SHARE_TITLES = {
     "clean_accuracy": "clean accuracy",
     "holds_at_random_point": "holds at a random point",
@@ -57,7 +58,7 @@ class Report:
     @property
     def attacked_accuracy(self) -> float:
         """The share for which no counterexample was found. Errors count against it."""
-        return self._share([verdict.answer in ("YES", "MAYBE") for verdict in self.verdicts])
+        return self._share([verdict.answer in UNBROKEN for verdict in self.verdicts])
 
     @property
     def certified_accuracy(self) -> float:

@@ -11,17 +11,18 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from certtrain.attack import PGD
-from certtrain.errors import InputError
+from certtrain.bounds import BOUNDERS
+from certtrain.errors import InputError, did_you_mean
 from certtrain.graph import evaluating
 from certtrain.ranks import ALONE, Ranks
-from certtrain.settings import count, number
+from certtrain.settings import count, flag, number
 from certtrain.solvers import SOLVERS, obstacle
 from certtrain.spec import Ball, Property
 from certtrain.verify.files import write_report
 from certtrain.verify.journal import Journal, fingerprint, open_journal
-from certtrain.verify.ladder import AUTO, QUICK_BOUNDS, ladder, method_names
+from certtrain.verify.ladder import AUTO, ladder, method_names
 from certtrain.verify.precision import certifying
-from certtrain.verify.radius import with_radii
+from certtrain.verify.radius import AUTO_BOUNDS, with_radii
 from certtrain.verify.report import Report
 from certtrain.verify.settling import Settler
 from certtrain.verify.subject import Subject
@@ -53,13 +54,15 @@ class Verifier:
         count(self.workers or 0, "workers", least=0)
         if self.timeout is not None:
             object.__setattr__(self, "timeout", number(self.timeout, "timeout", least=0))
-        if not isinstance(self.radius, bool):
-            raise InputError(f"radius is true or false, not {self.radius!r}.")
+        flag(self.radius, "radius")
         ladder(self.methods, self.attack, self.memory_budget)
 
     @property
     def methods(self) -> tuple[str, ...]:
-        return method_names(self.method)
+        try:
+            return method_names(self.method)
+        except InputError as error:
+            raise InputError(f"{error}{did_you_mean(self.method, [*BOUNDERS, *SOLVERS])}") from None
 
     def processes(self, ranks: Ranks) -> int:
         own = ceil(cores() / ranks.on_this_machine)
@@ -132,7 +135,7 @@ class Verifier:
 
     def _add_radii(self, journal: Journal, subject: Subject, progress: bool) -> None:
         """`auto` bisects with its one-pass bounds; its solvers count only at the property's eps."""
-        method = (*QUICK_BOUNDS, "crown") if self.methods == (AUTO,) else self.methods
+        method = AUTO_BOUNDS if self.methods == (AUTO,) else self.methods
         attack = self.attack if SOLVERS.keys() & method else None
         settler = replace(self, method=method, attack=attack)._settler(subject, journal.ranks)
         waiting = [verdict.index for verdict in journal.in_order() if verdict.radius is None]

@@ -122,7 +122,9 @@ class _Slot:
             self.process.shutdown(wait=False, kill_workers=True)
 
 
-def run_tasks(tasks: Iterable[Task], processes: int, until: float = inf) -> Generator[Done, None, None]:
+def run_tasks(
+    tasks: Iterable[Task], processes: int, until: float = inf
+) -> Generator[Done, None, None]:
     """In the order of finishing; with no processes, in this one. None starts after `until`."""
     if processes:
         yield from _run_apart(deque(tasks), processes, until)

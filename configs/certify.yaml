@@ -43,18 +43,36 @@ batch_size: 500
 memory_budget: null  # megabytes
 seed: 0
 progress: true
+pictures: true  # of a data set: counterexamples, and certified accuracy against eps
 output_dir: outputs/certify/${now:%Y-%m-%d_%H-%M-%S_%f}
 
 hydra:
   help:
     app_name: certtrain-certify
     header: |
-      Answers YES, NO or MAYBE for each test sample.
+      Answers YES, NO or MAYBE: does a network's property hold on the whole region?
 
+      Examples:
         certtrain-certify checkpoint=RUN/checkpoints/last.ckpt
         certtrain-certify checkpoint=RUN/checkpoints/best.ckpt eps=8/255 method=dual limit=1000
         certtrain-certify model=conv_small weights=net.pth data=mnist data.root=DIR clip=null
-        certtrain-certify checkpoint=RUN/checkpoints/last.ckpt radius=true require=0.9 timeout=10
-        certtrain-certify checkpoint=RUN/checkpoints/last.ckpt export=DIR limit=100
-        certtrain-certify onnx=net.onnx vnnlib=prop.vnnlib
-        certtrain-certify instances=instances.csv
+        certtrain-certify onnx=net.onnx vnnlib=prop.vnnlib timeout=60
+
+      What to certify, one of:
+        checkpoint=FILE         a run's network, on the test split of its data
+        model=NAME weights=FILE a plain state dict, with data=NAME
+        onnx=FILE               with vnnlib=FILE, or with data=NAME
+        instances=FILE.csv      rows of: onnx, vnnlib, seconds
+
+      Common settings, each written as KEY=VALUE:
+        eps=0.1                 also norm, clip, property, data.root; by default as in training
+        method=auto             from cheap to dear; or the bounds ibp, dual, crown_ibp, crown,
+                                alpha_crown; the solvers lp, lp_all, sdp, milp, bab; or a list
+        limit=1000              only the first so many samples
+        timeout=10              seconds for each sample
+        radius=true             also find each sample's largest certified eps
+        require=0.9             exit with status 3 if a smaller share is certified
+        export=DIR              write ONNX and VNN-LIB files, instead of certifying
+        pictures=false          skip the pictures of counterexamples and of accuracy against eps
+        output_dir=DIR          by default a new folder under outputs/certify;
+                                that of a stopped run resumes it

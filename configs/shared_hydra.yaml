@@ -13,3 +13,11 @@ hydra:
   sweep:
     dir: ${output_dir}
     subdir: ${hydra.job.num}
+  help:
+    template: |-
+      ${hydra.help.header}
+      Options:
+        --cfg job               print every setting with its value, and stop
+        --multirun              run each combination of KEY=A,B in turn
+        --config-dir DIR        find your own configs there, such as DIR/data/NAME.yaml
+        --version, --hydra-help

@@ -28,6 +28,7 @@ batch_size: 50  # over all devices
 seed: 0
 resume: null  # a checkpoint to continue from
 test: false  # true, or a number of samples: certify the last weights on the test split
+pictures: true  # at the end: curves, certified accuracy against eps, and counterexamples
 output_dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S_%f}
 
 attack:  # of the counterexample terms
@@ -74,16 +75,41 @@ wandb:
   group: null
   tags: null
   mode: null  # WANDB_MODE if set; else online with a login, and offline without
+  counterexamples: null  # whether W&B gets their picture; by default, not of your own files
 
 hydra:
   help:
     app_name: certtrain-train
     header: |
-      Trains a network to obey a property. With no overrides, this is the demo.
+      Trains a network to obey a property. With no settings, this is the demo.
 
+      Examples:
         certtrain-train data=mnist data.root=DIR model=conv_small eps=0.1 trainer.max_epochs=20
+        certtrain-train data=csv data.path=FILE.csv eps=0.05 test=true
         certtrain-train objective=dl2 property=standard_robustness
-        certtrain-train experiment=wong_kolter_mnist resume=RUN/checkpoints/last.ckpt
-        certtrain-train data=npz data.path=FILE rules=FILE.cnf objective=semantic
-        certtrain-train onnx=net.onnx vnnlib=[a.vnnlib,b.vnnlib]
+        certtrain-train experiment=mnist_cpu resume=RUN/checkpoints/last.ckpt
         certtrain-train --multirun objective=pgd,wong_kolter seed=0,1 test=true
+        certtrain-train onnx=net.onnx vnnlib=prop.vnnlib
+
+      Common settings, each written as KEY=VALUE:
+        data=digits             or mnist, fashion_mnist, cifar10, with data.root=DIR;
+                                or your own npz, csv, image_folder, with data.path=PATH
+        model=mlp               or conv_small, conv_large, cnn, cnn7, resnet;
+                                or your own, as model._target_=module.Class
+        objective=wong_kolter   or with bounds: ibp, crown_ibp, sabr, mtl_ibp, certified_logic;
+                                with an attack: pgd, dl2, godel, lukasiewicz, product;
+                                cross_entropy, combined, semantic;
+                                or a list, which may add l1 or warm_up: [ibp,l1]
+        property=classification or standard_robustness, clothing_footwear, FILE.yaml
+        experiment=NAME         a whole recipe: mnist_cpu, fashion_cpu, clothing_footwear,
+                                wong_kolter_mnist, wong_kolter_fashion, cnn7_mnist_01,
+                                cnn7_mnist_03, cnn7_cifar10_2, cnn7_cifar10_8
+        eps=0.1                 the ball's radius, in the data's units; 8/255 works too
+        norm=inf                or 2
+        trainer.max_epochs=60   also batch_size=50, optimizer.lr=RATE, seed=0
+        test=false              true certifies the last weights on the test split
+        output_dir=DIR          by default a new folder under outputs/train
+        resume=FILE             go on from a checkpoint; repeat the run's other settings
+        pictures=true           curves, certified accuracy against eps, counterexamples
+        wandb.mode=offline      or online, disabled; by default online only with a login
+        onnx=FILE vnnlib=FILE   instead of training on data, repair this network

@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import certtrain
+from certtrain.formats.onnx_out import write_onnx
+from certtrain.graph import trace
 from certtrain.models import conv_large, mlp
+from tests.cli.test_instances import BOX, DECLARED
 
 X, LABELS = torch.rand(6, 1, 8, 8, generator=torch.Generator().manual_seed(0)), torch.arange(6)
 
@@ -52,6 +55,26 @@ def test_margins_follow_changes_to_the_model():
     torch.testing.assert_close(certtrain.margins(model, X, LABELS, 0), expected)
 
 
-def test_certifying_does_not_import_lightning():
-    code = "import sys, certtrain.cli.certify_job, certtrain.api; print('lightning' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+IMPORTS = """
+import sys, torch, certtrain
+
+def loaded(*names):
+    print("loaded", [name for name in names if name in sys.modules])
+
+certtrain.margins(torch.nn.Linear(1, 2), torch.zeros(1, 1), [0], 0.1)
+loaded("onnx", "highspy", "scipy", "pysdd", "loky")
+from certtrain.cli.certify import main
+main()
+loaded("matplotlib")
+import certtrain.cli.certify_data, certtrain.pictures
+[getattr(certtrain, name) for name in certtrain.__all__]
+loaded("lightning")
+"""
+
+
+def test_slow_imports_wait_until_they_are_needed(tmp_path):
+    write_onnx(trace(mlp((1,), 1, [2]), torch.zeros(1, 1)), tmp_path / "net.onnx")
+    (tmp_path / "p.vnnlib").write_text(f"{DECLARED}{BOX}(assert (<= Y_0 9))")
+    command = [sys.executable, "-c", IMPORTS, "onnx=net.onnx", "vnnlib=p.vnnlib"]
+    printed = subprocess.check_output(command, text=True, cwd=tmp_path)
+    assert "\nsat\n" in printed and printed.count("loaded []") == 3, printed

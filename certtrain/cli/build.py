@@ -15,7 +15,6 @@ from certtrain.attack import PGD
 from certtrain.cli.app import Config, Job
 from certtrain.data import Samples
 from certtrain.errors import InputError, first_line
-from certtrain.verify import Report
 
 AUTO = "auto"
 
@@ -80,9 +79,3 @@ def build_attack(settings: Mapping[str, Any] | None) -> PGD | None:
         if settings
         else None
     )
-
-
-def fail_on_errors(report: Report) -> None:
-    if failed := [verdict for verdict in report.verdicts if verdict.answer == "ERROR"]:
-        first = f"sample {failed[0].index}: {failed[0].reason}"
-        sys.exit(f"Error on {len(failed)} of the samples ({first}); see verdicts.csv.")

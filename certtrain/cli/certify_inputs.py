@@ -4,6 +4,7 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from torch import nn
 
 from certtrain.cli import build
@@ -12,11 +13,9 @@ from certtrain.cli.stating import build_property
 from certtrain.data import Samples, load_split
 from certtrain.errors import InputError
 from certtrain.formats import checkpoint
-from certtrain.formats.onnx_in import read_onnx
-from certtrain.graph import GraphModule
+from certtrain.settings import CONFIG_DIR
 from certtrain.spec import Property
 from certtrain.spec.reading import property_settings
-from certtrain.verify.instances import flattened
 
 
 class Inputs(NamedTuple):
@@ -26,14 +25,8 @@ class Inputs(NamedTuple):
     property: Property
 
 
-def path_of(config: Config, key: str) -> Path:
-    return Path(str(config[key])).expanduser().resolve()
-
-
 def read_inputs(job: Job) -> Inputs:
-    stored = (
-        checkpoint.read(path_of(job.config, "checkpoint")) if job.config["checkpoint"] else None
-    )
+    stored = checkpoint.read(job.path("checkpoint")) if job.config["checkpoint"] else None
     trained = stored.config if stored else {}
     data = _data_settings(job, trained)
     samples = load_split(data, "test")
@@ -42,25 +35,35 @@ def read_inputs(job: Job) -> Inputs:
 
 
 def _data_settings(job: Job, trained: Config) -> Config:
-    """The checkpoint's data with any overrides, unless another data set is chosen."""
+    """The checkpoint's data with the user's own settings, unless another data set is chosen."""
     settings, stored = job.config["data"], trained.get("data", {})
     if settings.get("name", stored.get("name")) == stored.get("name"):
-        changed = {key: value for key, value in settings.items() if f"data.{key}" in job.overridden}
+        shipped = CONFIG_DIR / "data" / f"{stored.get('name')}.yaml"
+        defaults = yaml.safe_load(shipped.read_text(encoding="utf-8")) if stored else {}
+        changed = {
+            key: value
+            for key, value in settings.items()
+            if f"data.{key}" in job.overridden or value not in (None, defaults.get(key))
+        }
         settings = {**stored, **changed}
     return build.anchored(settings)
 
 
 def _plain_model(job: Job, data: Config, samples: Samples) -> nn.Module:
     if job.config["onnx"]:
-        return _fitted(read_onnx(path_of(job.config, "onnx")), tuple(samples.x.shape[1:]))
+        return _fitted(job.path("onnx"), tuple(samples.x.shape[1:]))
     is_learnt = data.get("normalize") == build.AUTO
     model = build.build_model(job, data, load_split(data, "train") if is_learnt else samples)
-    checkpoint.load_weights(model, path_of(job.config, "weights"))
+    checkpoint.load_weights(model, job.path("weights"))
     return model
 
 
-def _fitted(network: GraphModule, given: tuple[int, ...]) -> nn.Module:
+def _fitted(onnx: Path, given: tuple[int, ...]) -> nn.Module:
     """The file's network on the data's samples, where only axes of length 1 or flatness differ."""
+    from certtrain.formats.onnx_in import read_onnx  # ONNX is slow to import
+    from certtrain.verify.instances import flattened
+
+    network = read_onnx(onnx)
     wanted = network.structure.input_shape
     long, own = ([size for size in shape if size > 1] for shape in (given, wanted))
     if prod(given) != prod(wanted) or (long != own and len(own) > 1):

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from certtrain.cli import build
-from certtrain.cli.app import Job, claim_folder, refuse_results
+from certtrain.cli.app import Job
+from certtrain.cli.folders import claim_folder, refuse_results
 from certtrain.errors import InputError
 from certtrain.formats.atomic import write_text
 from certtrain.repair import Repair
@@ -50,6 +51,11 @@ def run(job: Job) -> float | None:
         job.folder / SUMMARY,
         json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n",
     )
+    if settings.lower is None:
+        print(
+            "The original was imitated, and is compared below, only round the properties' boxes. "
+            "To keep it in place elsewhere, give repair.lower and repair.upper."
+        )
     print(f"Outputs moved by {summary['root_mean_square_change']:.3g} (root mean square).")
     if shares := summary.get("agreement_by_decision"):
         each = ", ".join(f"{decision}: {share:.2%}" for decision, share in shares.items())

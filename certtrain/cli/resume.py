@@ -13,7 +13,7 @@ from certtrain.formats import checkpoint
 # Settings that have no bearing on the sequence of updates.
 _FREE = (
     *("resume", "output_dir", "test", "wandb", "validation", "trainer", "property_file"),
-    *("property.name", "data.root", "data.path", "data.test_path", "rules", "repair"),
+    *("property.name", "data.root", "data.path", "data.test_path", "rules", "repair", "pictures"),
 )
 _BINDING = ("gradient_clip", "limit_train_batches")  # the exceptions under `trainer`
 
@@ -42,7 +42,7 @@ class Resumed:
     def of(cls, job: Job) -> "Resumed | None":
         if job.config["resume"] is None:
             return None
-        path = Path(str(job.config["resume"])).expanduser().resolve()
+        path = job.path("resume")
         return cls(path, checkpoint.read(path).config)
 
     @property

@@ -28,7 +28,8 @@ def _stated_property(job: Job, fallback: Mapping[str, Any] | None) -> Config:
         base = {"name": job.choices["property"], **settings}
     else:
         base = dict(fallback or {})
-    changes = {key: value for key, value in settings.items() if key in changed}
+    is_own = job.choices.get("property") is None  # then a config file's settings count too
+    changes = {key: value for key, value in settings.items() if is_own or key in changed}
     if "formula" in changes:  # the constants of the formula that it replaces go with it
         kept = [key for key in base if key in PARTS or mentions(str(changes["formula"]), key)]
         base = {key: base[key] for key in kept} | {"name": "custom"}

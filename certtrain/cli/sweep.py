@@ -29,12 +29,15 @@ def write_table(sweep: Path, test_folder: str) -> str:
     columns = {
         key: title for key, title in _COLUMNS.items() if all(key in each for each in reports)
     }
-    rows = [["Job", *columns.values(), "Training"], ["---"] * (len(columns) + 2)]
+    trained = ["Training"] * ("train_seconds" in reports[0])
+    titles = ["Job", *columns.values(), *trained]
+    rows = [titles, ["---"] * len(titles)]
     for path, report in zip(paths, reports, strict=True):
+        number = path.relative_to(sweep).parts[0]
         own = " ".join(each for each in report["overrides"] if each not in shared)
-        name = " ".join(own.replace("`", "'").replace("|", r"\|").split()) or path.parts[-3]
+        name = " ".join(own.replace("`", "'").replace("|", r"\|").split()) or number
         shares = [f"{report[key]:.2%}" for key in columns]
-        rows.append([f"`{name}`", *shares, f"{report['train_seconds']:.0f} s"])
+        rows.append([f"`{name}`", *shares, *(f"{report['train_seconds']:.0f} s" for _ in trained)])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     write_text(sweep / "summary.md", table)
     return table

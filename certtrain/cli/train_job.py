@@ -1,5 +1,7 @@
 """One run of the train command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -10,35 +12,41 @@ import torch
 from lightning import Trainer
 
 from certtrain.bounds import Dual
-from certtrain.cli import build, repair_job, sweep
-from certtrain.cli.app import Config, Job, claim_folder, refuse_results
+from certtrain.cli import build, printing, sweep
+from certtrain.cli.app import Config, Job
+from certtrain.cli.folders import claim_folder, refuse_results, resumable
 from certtrain.cli.launching import devices_and_nodes, refuse_spawning_sweep
+from certtrain.cli.quoting import pasteable
 from certtrain.cli.resume import Resumed
 from certtrain.cli.stating import build_property, describe
 from certtrain.data import Samples, load_split
 from certtrain.data.augment import Augment
 from certtrain.data.targets import task_of
 from certtrain.errors import InputError
+from certtrain.formats.atomic import remove_partials
 from certtrain.models.initialisation import initialise
 from certtrain.objectives import Certified, CrossEntropy, LossTerm, Objective, Ramp, Semantic
 from certtrain.rules import rules_of
-from certtrain.settings import count, number
+from certtrain.settings import count, flag, number
 from certtrain.spec import Ball, Property, is_classification
 from certtrain.training import Plan, RobustModule, TensorData
+from certtrain.training.history import History
 from certtrain.training.tracking import wandb_logger
 from certtrain.training.trainer import CHECKPOINTS, build_trainer
 from certtrain.verify import Verifier
 from certtrain.verify.files import write_report
 from certtrain.verify.ladder import QUICK_BOUNDS
 
-CONFIG_FILE, TEST_FOLDER = "train.yaml", "test"
+CONFIG_FILE, TEST_FOLDER, LAST = "train.yaml", "test", f"{CHECKPOINTS}/last.ckpt"
 
 
 def run(job: Job) -> float | None:
     """Returns the latest `val/score`."""
     if job.config["onnx"] or job.config["vnnlib"]:
+        from certtrain.cli import repair_job  # ONNX is slow to import
+
         return repair_job.run(job)
-    resumed = Resumed.of(job)
+    resumed, pictures = Resumed.of(job), flag(job.config["pictures"], "pictures")
     in_place = resumed is not None and resumed.continues_in(job)
     folder = resumed.folder if resumed and in_place else job.folder
     config = {**job.config, "output_dir": str(folder), "data": build.anchored(job.config["data"])}
@@ -49,6 +57,7 @@ def run(job: Job) -> float | None:
     if resumed:
         resumed.check(config)
     trainer = build_trainer(folder, config["trainer"], data)
+    trainer.callbacks.append(history := History(trainer))  # type: ignore[attr-defined]
     if trainer.world_size > 1:
         refuse_spawning_sweep(job, getattr(trainer.strategy, "cluster_environment", None))
     if not trainer.is_global_zero:  # the first rank does all the writing
@@ -58,24 +67,52 @@ def run(job: Job) -> float | None:
     _take_folder(folder, config, in_place)
     print(f"Training for {describe(module.property)}")
     print(f"on {config['data']['name']}: {data.train.describe()}")
-    with wandb_logger(folder, config["wandb"], config) as trainer.logger:
+    last = folder / LAST
+    with resumable(last, "resume", last), wandb_logger(folder, config["wandb"], config) as logger:
+        trainer.loggers = [logger, history]
         seconds, score = _fit_and_test(trainer, module, data, resumed)
         if "val" in module.reports:
             print(f"\nAt the latest validation:\n{module.reports['val']}")
         if data.test:
             _save_test(job, folder, module, {"data": config["data"], "train_seconds": seconds})
-    print(f"\nCheckpoint: {folder / CHECKPOINTS / 'last.ckpt'}")
+        if pictures:
+            from certtrain.cli.train_pictures import draw_run  # matplotlib is slow to import
+
+            printing.list_pictures(draw_run(module, data, history, config, logger))
+    if data.test:
+        printing.fail_on_errors(module.reports["test"])
+    print(f"\nCheckpoint: {last}\nTo certify it: certtrain-certify {pasteable('checkpoint', last)}")
     return score
 
 
 def _take_folder(folder: Path, config: Config, in_place: bool) -> None:
     if not in_place:
+        if (last := folder / LAST).exists():
+            raise InputError(
+                f"{folder} already holds a run; choose another output_dir, "
+                f"or go on with {pasteable('resume', last)}"
+            )
         refuse_results(folder, [CONFIG_FILE, CHECKPOINTS, TEST_FOLDER])
         claim_folder(folder, CONFIG_FILE, config)
-    elif (tested := folder / TEST_FOLDER).exists():  # it describes the weights so far
-        tested.rename(f"{tested}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+        return
+    remove_partials(folder / CHECKPOINTS)
+    for earlier in (folder / TEST_FOLDER, folder / "validation"):  # of the weights so far
+        if earlier.exists():
+            earlier.rename(f"{earlier}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lightning turns an interrupt into a silent exit."""
+    try:
+        yield
+    except SystemExit as stop:
+        raise (
+            stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop
+        ) from None
+
+
+@_interruptible()
 def _fit_and_test(
     trainer: Trainer, module: RobustModule, data: TensorData, resumed: Resumed | None
 ) -> tuple[float, float | None]:
@@ -211,4 +248,3 @@ def _save_test(job: Job, folder: Path, module: RobustModule, settings: Config) -
     print(f"\nOn the test split:\n{report}")
     if job.sweep:
         print(f"\n{sweep.write_table(job.sweep, TEST_FOLDER)}")
-    build.fail_on_errors(report)

@@ -1,6 +1,7 @@
 """The run in Weights & Biases."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ def wandb_logger(
 ) -> Iterator[WandbLogger]:
     """A run that never prompts, and that is finished on exit so that a sweep's runs stay apart."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    options = dict(settings)
+    options = {key: value for key, value in settings.items() if key != "counterexamples"}
     mode = options.pop("mode", None) or os.environ.get("WANDB_MODE")
     quiet = wandb.Settings(silent=True, console="off")
     try:
@@ -34,9 +35,14 @@ def wandb_logger(
         problem = first_line(error)
         raise InputError(f"W&B did not start ({problem}); try wandb.mode=offline.") from None
     if run.offline:
-        print(f"W&B is offline. To upload this run: wandb sync {Path(run.dir).parent}")
+        files = str(Path(run.dir).parent)
+        print(f"W&B is offline. To upload this run: wandb sync {shlex.quote(files)}")
     elif not run.disabled:
         print(f"Follow this run at {run.url}")
-    with run:
+    status = 1
+    try:  # as a context, the run would print a traceback on any error
         run.define_metric("*", step_metric="trainer/global_step")
         yield WandbLogger(experiment=run, save_dir=folder)
+        status = 0
+    finally:
+        run.finish(status)

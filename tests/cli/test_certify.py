@@ -21,8 +21,8 @@ def results(folder="out"):
         return json.loads(Path(folder, "report.json").read_text()), list(csv.DictReader(file))
 
 
-def test_the_default_run_certifies_most_digits(command, certify, capsys):
-    command("train", "output_dir=run", "wandb.mode=disabled", "trainer.check_val_every_n_epoch=60")
+def test_a_third_of_the_default_run_certifies_most_digits(train, certify, capsys):
+    train("output_dir=run", "data.limit=null", "data.validation=0", "trainer.max_epochs=20")
     certify(CHECKPOINT, "output_dir=out")
     report, rows = results()
     assert report["certified_accuracy"] >= 0.7
@@ -63,7 +63,7 @@ def test_settings_default_to_the_checkpoints_and_can_be_overridden(train, certif
     }
     Path("rule.yaml").write_text("formula: p[0] <= 0.99\nregion: {eps: 0.25}\n")
     for number, (overrides, expected) in enumerate(cases.items()):
-        certify(CHECKPOINT, "limit=7", "timeout=0.2", f"output_dir=out{number}", *overrides)
+        certify(CHECKPOINT, "limit=7", "method=ibp", f"output_dir=out{number}", *overrides)
         report, _ = results(f"out{number}")
         stated = report["property"]
         assert (stated["name"], stated.get("delta"), report["eps"], report["clip"]) == expected

@@ -48,7 +48,8 @@ def files(certify):
 )
 def test_one_instance(certify, files, capsys, violation, box, word):
     certify("onnx=net.onnx", f"vnnlib={files('p.vnnlib', violation, box)}", "output_dir=out")
-    assert capsys.readouterr().out.startswith(f"{word}\n")
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"{word}\n") and ("Y = [" in printed) == (word == "sat")
     report, (row,) = results()
     assert report["samples"] == 1 and "clean_accuracy" not in report
     assert row["answer"] == certtrain.certify_onnx("net.onnx", "p.vnnlib").answer

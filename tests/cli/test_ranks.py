@@ -25,7 +25,7 @@ STEP = [
     *("model=cnn", "objective=[mtl_ibp,l1,wong_kolter]", "init=ibp", "augment.crop=1", "eps=0.01"),
     *("attack.random_start=false", "attack.steps=1", "ramp.start=0.005", "batch_size=20"),
     *("optimizer=sgd", "optimizer.lr=1", "trainer.max_steps=1", "trainer.max_epochs=1"),
-    *("data.limit=25", "data.validation=5", "test=7", "wandb.mode=disabled"),
+    *("data.limit=25", "data.validation=5", "test=7", "wandb.mode=disabled", "pictures=false"),
 ]
 
 
@@ -60,6 +60,7 @@ def test_two_ranks_write_the_same_report(train, certify, launcher, settings):
         "batch_size=10",
         "radius=true",
         "workers=0",
+        "pictures=false",
     ]
     certify(*job, "output_dir=one")
     run_script("certify", *job, *settings, launcher=launcher)

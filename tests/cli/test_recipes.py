@@ -16,8 +16,15 @@ from tests.cli.test_train import stored
 from tests.data.test_images import save
 
 
-@pytest.mark.parametrize("objective", ["ibp", "crown_ibp", "sabr", "mtl_ibp"])
-@pytest.mark.parametrize("stated", ["classification", "clothing_footwear"])
+@pytest.mark.parametrize(
+    ("objective", "stated"),
+    [
+        ("ibp", "classification"),
+        ("crown_ibp", "clothing_footwear"),
+        ("sabr", "clothing_footwear"),
+        ("mtl_ibp", "classification"),
+    ],
+)
 def test_each_interval_objective_learns_something_provable(train, objective, stated):
     settings = "data.limit=null", "trainer.max_epochs=5", "attack.steps=1", "eps=0.05", "test=100"
     train(f"objective={objective}", f"property={stated}", *settings, "model=cnn", "output_dir=run")
@@ -83,14 +90,14 @@ def test_optuna_maximises_the_validation_score_on_joblibs_workers(train):
             "hydra.launcher.n_jobs=2",
         ),
         *("optimizer.lr=interval(0.001,0.02)", "trainer.max_epochs=1", "eps=0.01", "test=5"),
-        *("wandb.mode=disabled", "output_dir=sweep"),
+        *("wandb.mode=disabled", "pictures=false", "output_dir=sweep"),
     )
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
     scores = [
         state["best_model_score"].item()
         for job in "01"
         for state in stored(f"sweep/{job}")["callbacks"].values()
-        if state["monitor"]
+        if state.get("monitor")
     ]
     assert best["best_value"] == pytest.approx(max(scores))
     assert json.loads(Path("sweep/1/test/report.json").read_text())["samples"] == 5

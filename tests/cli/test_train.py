@@ -119,7 +119,7 @@ def test_resuming_is_exact(train, monkeypatch, stop):
     train(*common, "trainer.max_epochs=4", "output_dir=whole")
     if stop == "killed":
         fatal.append(12)
-        with pytest.raises(SystemExit):
+        with pytest.raises(MemoryError):
             train(*common, "trainer.max_epochs=4", "output_dir=parts")
         fatal.clear()
     else:
@@ -179,7 +179,7 @@ def test_resuming_with_other_settings_is_refused(train, override):
 def test_a_run_never_overwrites_another(train):
     train("output_dir=run")
     before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
-    with pytest.raises(SystemExit, match="already holds a run"):
+    with pytest.raises(SystemExit, match=r"already holds a run.* resume="):
         train("output_dir=run", "seed=1")
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 

@@ -60,7 +60,7 @@ def test_workers_need_not_pickle_the_model(monkeypatch):
     assert answers(certtrain.certify(model, X, LABELS, 1, workers=1)) == ANSWERS
 
 
-def test_workers_serve_a_script_without_a_main_guard(tmp_path):
+def test_workers_serve_a_script_without_a_main_guard_and_die_with_it(tmp_path):
     torch.save((TWINS.state_dict(), X, LABELS), tmp_path / "case.pt")
     (tmp_path / "script.py").write_text(
         "import torch, certtrain, certtrain.verify.rounds as rounds\n"
@@ -70,11 +70,16 @@ def test_workers_serve_a_script_without_a_main_guard(tmp_path):
         "state, x, labels = torch.load('case.pt')\n"
         "model = nn.Sequential(nn.Linear(1, 2), nn.ReLU(), nn.Linear(2, 2))\n"
         "model.load_state_dict(state)\n"
-        "print(certtrain.certify(model, x, labels, 1, workers=2).settled_by())\n"
+        "print(certtrain.certify(model, x, labels, 1, workers=1).settled_by(), flush=True)\n"
+        "import os, time, certtrain.verify.workers as workers\n"
+        "def kill_parent(): os.kill(os.getppid(), 9); time.sleep(600)\n"
+        "list(workers.run_tasks([workers.Task(0, kill_parent)], 1))\n"
     )
+    # The pipes stay open for as long as a worker lives.
     run = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=100
     )
+    assert run.returncode == -signal.SIGKILL
     assert run.stdout == "started\n{'bab': 3, 'dual': 1, 'probe': 1}\n", run.stderr
 
 
@@ -121,6 +126,7 @@ def test_a_stopped_run_resumes_without_repeating_work(tmp_path, monkeypatch):
         "eps": 1,
         "workers": 0,
         "output_dir": tmp_path,
+        "pictures": False,
     }
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Journal, "add", interrupted)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint check-wheel benchmark
 
 install: .venv/.installed
 
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-wheel: install
+	.ci/check-wheel $(BIN)/python
 
 benchmark: install
 	$(BIN)/python scripts/benchmarks/dual_bound.py

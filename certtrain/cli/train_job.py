@@ -38,6 +38,7 @@ from certtrain.verify.files import write_report
 from certtrain.verify.ladder import QUICK_BOUNDS
 
 CONFIG_FILE, TEST_FOLDER, LAST = "train.yaml", "test", f"{CHECKPOINTS}/last.ckpt"
+_OF_LAST_WEIGHTS = (TEST_FOLDER, "validation")  # folders that a resumed run sets aside
 
 
 def run(job: Job) -> float | None:
@@ -92,11 +93,11 @@ def _take_folder(folder: Path, config: Config, in_place: bool) -> None:
                 f"{folder} already holds a run; choose another output_dir, "
                 f"or go on with {pasteable('resume', last)}"
             )
-        refuse_results(folder, [CONFIG_FILE, CHECKPOINTS, TEST_FOLDER])
+        refuse_results(folder, [CONFIG_FILE, CHECKPOINTS, *_OF_LAST_WEIGHTS])
         claim_folder(folder, CONFIG_FILE, config)
         return
     remove_partials(folder / CHECKPOINTS)
-    for earlier in (folder / TEST_FOLDER, folder / "validation"):  # of the weights so far
+    for earlier in (folder / name for name in _OF_LAST_WEIGHTS):
         if earlier.exists():
             earlier.rename(f"{earlier}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
 
@@ -107,9 +108,9 @@ def _interruptible() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        raise (
-            stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop
-        ) from None
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
 
 
 @_interruptible()

@@ -1,6 +1,7 @@
 """The pictures at the end of a training run."""
 
 from pathlib import Path
+from textwrap import shorten
 
 from lightning.pytorch.loggers import WandbLogger
 
@@ -33,7 +34,7 @@ def draw_run(
 def _curves(module: RobustModule, data: TensorData, history: History, folder: Path) -> list[Path]:
     if not (series := history.series(data.steps_per_epoch)):
         return []
-    title = f"{' + '.join(module.objective.terms)} for {describe(module.property)}"
+    title = f"{' + '.join(module.objective.terms)} for {shorten(describe(module.property), 90)}"
     validation = f"{len(data.validation):,} validation samples"
     bound = " + ".join(module.verifiers["val"].methods)
     draw_curves(series, title, validation, bound, folder / CURVES)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint check-wheel benchmark
+.PHONY: install demo test lint check-wheel benchmark gpu
 
 install: .venv/.installed
 
@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/python scripts/certify.py checkpoint=$$run/checkpoints/last.ckpt output_dir=$$run/certify
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,4 +28,8 @@ check-wheel: install
 	.ci/check-wheel $(BIN)/python
 
 benchmark: install
-	$(BIN)/python scripts/benchmarks/dual_bound.py
+	$(BIN)/python scripts/benchmarks/peers.py
+
+gpu: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 8 tests/*/test_cuda.py
+	$(BIN)/python scripts/benchmarks/peers.py

@@ -54,6 +54,10 @@ repair:
   steps: 100  # of each round
   timeout: 600  # seconds
 
+gpu:
+  replay: true  # each step as a CUDA graph
+  compile_after: 60  # seconds, after which the step's kernels are fused; null for never
+
 trainer:  # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE
   max_epochs: 60
   max_steps: -1

@@ -85,10 +85,11 @@ class _Slopes:
             with torch.set_grad_enabled(step < steps):
                 leaf = slopes.detach().requires_grad_()
                 radii = whole_row_radii(self.applied(linear, leaf), rows)
+                total = -radii.sum()
             better = radii.detach() < least
             best, least = slopes.where(better[self.samples], best), radii.detach().fmin(least)
             if step < steps:
-                (gradient,) = torch.autograd.grad(radii, leaf, -torch.ones_like(radii))
+                (gradient,) = torch.autograd.grad(total, leaf)
                 rate = _RATE * (_LAST_RATE / _RATE) ** (step / steps)
                 slopes = (slopes + rate * ascent.direction(gradient)).clamp_(0, 1)
         return best

@@ -56,7 +56,7 @@ class _Graphs:
         if turn != self.turn:  # what that call kept has since been overwritten
             self.forward(*tensors)
         self.turn += 1
-        copies = iter(torch._foreach_mul(self.backward(gradient), 1))
+        copies = iter(torch._foreach_mul(list(self.backward(gradient)), 1))
         return [next(copies) if needed else None for needed in self.needs]
 
 

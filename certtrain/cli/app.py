@@ -27,7 +27,7 @@ from certtrain.cli.mistakes import check_arguments, explained
 from certtrain.errors import InputError, first_line
 from certtrain.settings import CONFIG_DIR
 
-_SECTIONS = ("data", "ramp", "repair", "trainer", "validation", "wandb")
+_SECTIONS = ("data", "gpu", "ramp", "repair", "trainer", "validation", "wandb")
 
 Config = dict[str, Any]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from math import inf
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -143,6 +144,8 @@ def _assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
     train = load_split(config["data"], "train")
     if train.class_names:
         config["data"]["class_names"] = list(train.class_names)
+    if train.feature_names:
+        config["data"]["features"] = list(train.feature_names)
     if (task := task_of(train.labels)) != "classes":  # a small test split might not tell
         config["data"]["task"] = task
     clip = build.data_clip(config["data"], train)
@@ -181,6 +184,7 @@ def _plan(config: Config, property: Property, steps_per_epoch: int) -> Plan:
     build.instance(config["optimizer"], "the optimizer", _args_=[[torch.zeros(1)]])  # a dry run
     epochs = config["scheduler"]["epochs"] or config["trainer"]["max_epochs"]
     scheduler = {**config["scheduler"], "epochs": number(epochs, "scheduler.epochs", least=0)}
+    gpu, delay = config["gpu"], config["gpu"]["compile_after"]
     return Plan(
         steps_per_epoch,
         build.instance(config["optimizer"], "the optimizer", _partial_=True),
@@ -190,6 +194,8 @@ def _plan(config: Config, property: Property, steps_per_epoch: int) -> Plan:
         count(config["trainer"]["log_every_n_steps"], "trainer.log_every_n_steps"),
         count(config["validation"]["batch_norm_samples"], "validation.batch_norm_samples", least=0),
         config,
+        flag(gpu["replay"], "gpu.replay"),
+        inf if delay is None else number(delay, "gpu.compile_after", least=0),
     )
 
 

@@ -1,6 +1,6 @@
 """The operations that every network is lowered to. Tensors are [batch, *shape]."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,7 +28,7 @@ class Op:
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
-    def structure(self) -> Hashable:
+    def structure(self) -> tuple[Any, ...]:
         return type(self), *(Tensor if isinstance(v, Tensor) else v for v in vars(self).values())
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:

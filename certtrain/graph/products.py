@@ -10,6 +10,8 @@ LARGE = 2**23  # multiply-adds
 
 
 def _is_large(values: Tensor, columns: int) -> bool:
+    if torch.overrides.has_torch_function((values,)):  # a tracer must see the product as it is
+        return False
     plain = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return plain and values.numel() * columns >= LARGE
 

@@ -12,13 +12,14 @@ from certtrain.bounds.bounder import row_centres
 from certtrain.bounds.crown import Narrowed
 from certtrain.bounds.enclosure import Range, Sweep
 from certtrain.bounds.rows import Rows, natural
+from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph
 from certtrain.solvers.goal import Goal
 from certtrain.solvers.search import SolverFailure
 from certtrain.spec import Box
 
 CLEARANCE = 1e-12  # what is closed or cut away has a margin above this
-_BUDGET = 2**19  # numbers in a chunk of rows, on a CPU
+_CHUNK = 2**19  # numbers in a chunk of rows, on a CPU
 _SLOPE_STEPS, _SHRINKS = 5, 2
 
 
@@ -36,7 +37,8 @@ def bounded(goal: Goal, lower: Tensor, upper: Tensor, known: dict[int, Range]) -
     """alpha-CROWN on the flat boxes. Neurons that are `known` to be stable need no rows."""
     shape, count = (-1, *goal.graph.input_shape), len(lower)
     sweep = Sweep(goal.graph, Box(lower.view(shape), upper.view(shape)), True, known)
-    linear = Narrowed(screen=True).linearise(sweep, _BUDGET * (1 if lower.is_cpu else 256))
+    chunk = _CHUNK * (1 if lower.is_cpu else 256)
+    linear = Narrowed(screen=True).linearise(sweep, Budget(chunk, kept=0))
     atoms, seen, on_input = goal.rows.expand(count, -1, -1), dict[int, Rows](), list[Rows]()
     linear = turned_to_suit(sweep, linear, atoms, _SLOPE_STEPS)
     bounds = row_centres(sweep, atoms) - whole_row_radii(linear, atoms, seen)

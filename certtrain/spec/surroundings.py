@@ -55,7 +55,7 @@ class Ball:
         if str(norm).lower() not in _NORMS:
             raise InputError(f"norm must be inf or 2, not {norm!r}.")
         if clip is not None:
-            if isinstance(clip, str) or np.shape(clip) != (2,):
+            if isinstance(clip, str) or np.shape(np.array(clip, object)) != (2,):
                 raise InputError(f"clip must be [lowest, highest], such as [0,1], not {clip!r}.")
             clip = number(clip[0], "clip's lower end"), number(clip[1], "clip's upper end")
             if clip[0] > clip[1]:
@@ -118,7 +118,7 @@ class FixedBox:
     def of(cls, lower: Any, upper: Any) -> "FixedBox":
         try:
             ends = np.broadcast_arrays(np.array(lower, float), np.array(upper, float))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InputError("A box's lower and upper must be numbers, in one shape.") from None
         if not np.isfinite(ends).all():
             raise InputError("A box's lower and upper must be finite.")

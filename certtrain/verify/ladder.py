@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from certtrain.attack import PGD
 from certtrain.bounds import BOUNDERS
-from certtrain.errors import InputError
+from certtrain.errors import InputError, did_you_mean
 from certtrain.solvers import SOLVERS
 from certtrain.verify.stages import Attack, Probe, Proof, Stage
 
@@ -34,7 +34,8 @@ def method_names(method: str | Sequence[str]) -> tuple[str, ...]:
     if names == (AUTO,):
         return (AUTO,)
     if not names or any(name not in known for name in names):
-        raise InputError(f"Unknown method '{method}'; choose from {', '.join((AUTO, *known))}.")
+        choices, hint = ", ".join((AUTO, *known)), did_you_mean(method, known)
+        raise InputError(f"Unknown method '{method}'; choose from {choices}.{hint}")
     return tuple(name for name in known if name in names)
 
 

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from certtrain.attack import PGD
-from certtrain.bounds import BOUNDERS
-from certtrain.errors import InputError, did_you_mean
+from certtrain.errors import InputError
 from certtrain.graph import evaluating
 from certtrain.ranks import ALONE, Ranks
 from certtrain.settings import count, flag, number
@@ -59,10 +58,7 @@ class Verifier:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        try:
-            return method_names(self.method)
-        except InputError as error:
-            raise InputError(f"{error}{did_you_mean(self.method, [*BOUNDERS, *SOLVERS])}") from None
+        return method_names(self.method)
 
     def processes(self, ranks: Ranks) -> int:
         own = ceil(cores() / ranks.on_this_machine)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 from unittest import mock
@@ -94,7 +95,7 @@ def convex_adversarial(task: Task) -> Work | None:
 
 
 def _clamp_but_slopes(values: Tensor, *ends: Any, **named: Any) -> Tensor:
-    """Its slopes start at 0 or 1, where torch 2.14's clamp has no gradient. It clips them anyway."""
+    """Its slopes start at 0 or 1, where clamp has no gradient in torch 2.14. It clips them too."""
     return values if named == {"min": 0, "max": 1} else values.clamp(*ends, **named)
 
 
@@ -107,7 +108,7 @@ class _Lirpa:
         slope = "same-slope" if task.method == "dual" else "adaptive"
         options = {"activation_bound_option": slope, "conv_mode": "patches"}
         self.task, self.identity = task, torch.eye(10, device=DEVICE)
-        self.bounded = BoundedModule(task.model, task.example.x, bound_opts=options, device=DEVICE)
+        self.bounded = BoundedModule(task.model.eval(), task.example.x, options, DEVICE)
         self.bounded.train(task.trains)
         self.refines = False  # whether alpha-CROWN optimises the hidden layers' bounds too
 
@@ -180,8 +181,9 @@ def property_driven_ml(task: Task) -> Work | None:
     return _work(task, loss)
 
 
-OURS = {"trainer": trainer, "python": python}
-PEERS = {
+Tools = dict[str, Callable[[Task], Work | None]]
+OURS: Tools = {"compiled": partial(trainer, compile_after=0), "trainer": trainer, "python": python}
+PEERS: Tools = {
     "convex_adversarial": convex_adversarial,
     "auto_LiRPA": auto_lirpa,
     "property_driven_ml": property_driven_ml,

@@ -18,7 +18,7 @@ FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnis
 PUBLIC = Path(os.environ.get("CERTTRAIN_DATA", "CERTTRAIN_DATA"))
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
-_SECONDS, _WARM_UPS, _LEAST_REPEATS = (0.3, 4, 3) if ON_GPU else (1.5, 1, 3)
+_SECONDS, _WARM_UPS, _LEAST_REPEATS = (0.3, 6, 3) if ON_GPU else (1.5, 1, 3)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of mallopt(3)
 
 Work = Callable[[Samples], torch.Tensor]

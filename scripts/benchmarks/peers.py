@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from functools import cache
 from multiprocessing import get_context
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from networks import NETWORKS
 from torch.utils.flop_counter import FlopCounterMode
 
 from certtrain.data import Samples
+from certtrain.replay import aside
 
 _SHARED = """
     dual-step:conv_small_trained:50 dual-step:mlp_trained:50 dual-step:conv_small:50
@@ -39,12 +41,26 @@ _ON_GPU = """
     crown_ibp-step:cnn7:128 ibp-step:cnn7:128 ibp-mixed:cnn7:128 ibp-step:resnet:128
 """
 CASES = (_SHARED + (_ON_GPU if ON_GPU else _ON_CPU)).split()
+# A long run compiles its step. That takes up to a minute, so only these cases show it.
+_COMPILED = [
+    "dual-step:conv_small_trained:50",
+    "dual-step:mlp_trained:50",
+    "dual-step:conv_large:2",
+    "crown_ibp-step:cnn7:128",
+    "ibp-step:cnn7:128",
+    "ibp-mixed:cnn7:128",
+] * ON_GPU
+_COLUMNS = ["python", "trainer", *["compiled"] * ON_GPU]
+_INITIALS = {"convex_adversarial": "(c)", "auto_LiRPA": "(a)", "property_driven_ml": "(p)"}
 
 
 class Case(NamedTuple):
     work: str  # a method; with -step, its training step; with -mixed, that in bfloat16
     network: str
     batch: int
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
 
     def task(self) -> tuple[Task, Samples]:
         (method, _, kind), network = self.work.partition("-"), NETWORKS[self.network]
@@ -78,7 +94,8 @@ def operations(case: Case) -> int:
     task, _ = case.task()
     work = OURS["trainer"](task) or OURS["python"](task)
     assert work
-    with FlopCounterMode(display=False) as counter:
+    # A GPU replays nothing that is asked for on the stream of its captures.
+    with FlopCounterMode(display=False) as counter, aside(DEVICE) if ON_GPU else nullcontext():
         work(task.example)
     return counter.get_total_flops()
 
@@ -98,30 +115,38 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def row(case: Case, peers: list[str]) -> list[str]:
-    timings = {tool: apart(timed, case, tool) for tool in (*OURS, *peers)}
-    own = next(timings[tool] for tool in OURS if timings[tool])
+    ours = [tool for tool in OURS if tool != "compiled" or str(case) in _COMPILED]
+    timings = {tool: found for tool in (*ours, *peers) if (found := apart(timed, case, tool))}
     rate = peak_rate(torch.bfloat16 if case.work.endswith("mixed") else torch.float32)
-    cells = [*map(str, case), f"{apart(operations, case) / rate:.2f}"]
-    cells += [f"{timings[tool].milliseconds:.2f}" if timings[tool] else "" for tool in OURS]
-    if not (rivals := {tool: timings[tool] for tool in peers if timings[tool]}):
-        return [*cells, "", "", f"{own.megabytes:.0f}", ""]
-    name = min(rivals, key=rivals.__getitem__)
-    least, best = min(each.megabytes for each in rivals.values()), rivals[name]
+    cells = [*map(str, case), _figure(apart(operations, case) / rate)]
+    rivals = {tool: timings[tool] for tool in peers if tool in timings}
+    name = min(rivals, key=rivals.__getitem__, default=None)
+    for tool in _COLUMNS:
+        own = timings.get(tool)
+        gain = f" ({rivals[name].milliseconds / own.milliseconds:.1f}x)" if own and name else ""
+        cells.append(_figure(own.milliseconds) + gain if own else "")
+    own = timings.get("trainer") or timings["python"]
+    if not name:
+        return [*cells, "", f"{own.megabytes:.0f}", f"{own.check:.4g}"]
     return [
         *cells,
-        f"{best.milliseconds:.1f} {name}",
-        f"{best.milliseconds / own.milliseconds:.1f}x",
-        f"{own.megabytes:.0f} / {least:.0f}",
-        f"{own.check:.5g} / {best.check:.5g}",
+        f"{_figure(rivals[name].milliseconds)} {_INITIALS[name]}",
+        f"{own.megabytes:.0f} / {min(each.megabytes for each in rivals.values()):.0f}",
+        f"{own.check:.4g} / {rivals[name].check:.4g}",
     ]
+
+
+def _figure(milliseconds: float) -> str:
+    return f"{milliseconds:.{0 if milliseconds >= 100 else 1 if milliseconds >= 10 else 2}f}"
 
 
 def main() -> None:
     peers = importable(*PEERS)
     get_context("forkserver").set_forkserver_preload(["contenders", "torch._dynamo", *peers])
     print_machine()
-    columns = "Work | Network | Batch | Floor, ms | Trainer, ms | Python, ms | Faster peer, ms"
-    print(f"| {columns} | Gain | Memory, MB | Loss |\n" + "|---" * 10 + "|")
+    titles = ["Work", "Network", "Batch", "Floor", *map(str.title, _COLUMNS), "Faster peer"]
+    titles += ["Memory, MB", "Loss"]
+    print(f"Times are in ms.\n\n| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for work, network, batch in (each.split(":") for each in sys.argv[1:] or CASES):
         if missing := NETWORKS[network].missing():
             print(f"{network} is left out: there is no {missing[0]}", file=sys.stderr)

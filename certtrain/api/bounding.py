@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from certtrain.bounds import BOUNDERS
+from certtrain.bounds.last_layer import LastLayer
+from certtrain.bounds.rows import looked_up
 from certtrain.errors import InputError, did_you_mean
 from certtrain.graph import Graph, record, trace
 from certtrain.graph.inputs import as_batch, check_finite, check_outputs
@@ -51,8 +53,14 @@ def margins(
     # Only the other classes need a row.
     others = torch.arange(classes - 1, device=x.device).expand(len(x), -1)
     others = others + (others >= labels[:, None])
-    identity = torch.eye(classes, dtype=x.dtype, device=x.device)
-    lower = minimise(graph, ball.around(x), identity[labels, None] - identity[others])
+    if method in BOUNDERS and (last := LastLayer.of(graph, x.dtype)):
+        rows = last.table[labels, None] - looked_up(last.table, others.flatten()).unflatten(
+            0, others.shape
+        )
+        lower = minimise(last.body, ball.around(x), rows[..., :-1]) + rows[..., -1]
+    else:
+        identity = torch.eye(classes, dtype=x.dtype, device=x.device)
+        lower = minimise(graph, ball.around(x), identity[labels, None] - identity[others])
     if not x.is_cpu:
         lower = lower.masked_fill(ball.excludes(x).flatten(1).any(1, keepdim=True), torch.nan)
     elif not lower.isfinite().all():

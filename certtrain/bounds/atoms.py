@@ -8,6 +8,7 @@ from torch import Tensor
 
 from certtrain.bounds.bounder import Bound, Bounder
 from certtrain.bounds.interval import Interval
+from certtrain.bounds.last_layer import LastLayer
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Add, Linear, Reshape
 from certtrain.spec import Box, Claim, Formula, Region
@@ -51,6 +52,11 @@ def _part(
     lower = formula.constant.new_zeros(batch, atoms)
     if not (on_x or on_y or on_p):
         return Bound(lower, None)
+    if on_y and not (on_x or on_p) and (last := LastLayer.of(graph, dtype)):
+        features, constants = last.rows(on_y, label, bounder.rigorous)
+        bounds, unstable = bounder(last.body, region, features)
+        add = _rounded_down_sum if bounder.rigorous else torch.add
+        return Bound(add(bounds.double(), constants.double()), unstable)
 
     rows = []
     if on_x or on_y:

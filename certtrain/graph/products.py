@@ -26,7 +26,7 @@ def matmul(values: Tensor, weight: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias."""
-    if not _is_large(x, len(weight)):
+    if not _is_large(x, len(weight)) or x.shape[-1] != weight.shape[1]:
         return F.linear(x, weight, bias)
     return matmul(x, weight.T) if bias is None else matmul(x, weight.T) + bias
 

@@ -20,6 +20,7 @@ from certtrain.graph.builder import Builder, Refused, Unsupported
 from certtrain.graph.graph import Graph
 from certtrain.graph.inputs import check_finite
 from certtrain.graph.lowering import RULES
+from certtrain.graph.products import linear
 from certtrain.ranks import ALONE, Ranks
 
 _SUPPORTED = (
@@ -67,6 +68,8 @@ class _Recorder(TorchFunctionMode):
         normalises = function is F.batch_norm and builder.training
         if normalises and (batch := with_batch_statistics(self.ranks, *args, **kwargs)):
             (result, args), kwargs = batch, {}
+        elif function is F.linear and builder.training and not kwargs and args[1].ndim == 2:
+            result = linear(*args)
         else:
             result = function(*args, **kwargs)
         try:

@@ -73,6 +73,9 @@ class RobustModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = self.plan.optimizer(self.model.parameters())
+        for group in optimizer.param_groups if type(optimizer) in OPTIMIZERS else ():
+            if group["fused"] is group["foreach"] is None:
+                group["fused"] = True  # ten times as fast, on a CPU too
         scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: self.plan.rate_factor(step / self.plan.steps_per_epoch)
         )
@@ -142,16 +145,19 @@ class RobustModule(LightningModule):
             torch.cuda.manual_seed(seed)
 
     def _log_step(self, logs: Logs, batch_size: int, share: float) -> None:
+        """Straight to the loggers, after one wait for the device: `self.log` can outlast a step."""
+        tensors = {name: each.float() for name, each in logs.items() if isinstance(each, Tensor)}
+        means = self._ranks().mean(torch.stack(list(tensors.values()))).tolist()
         began, first_step = self._clock
         samples = (self.global_step + 1 - first_step) * batch_size * self.trainer.world_size
-        self.log("train/loss", logs.pop("train/loss"), prog_bar=True, sync_dist=True)
-        self.log_dict(logs, sync_dist=True)
-        self.log("train/samples_per_second", samples / (perf_counter() - began))
-        self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
-        if isinstance(self.property.surroundings, Ball):
-            self.log("eps", share * self.property.surroundings.eps, prog_bar=True)
-        else:
-            self.log("box_share", share, prog_bar=True)
+        ball = self.property.surroundings
+        size = {"eps": share * ball.eps} if isinstance(ball, Ball) else {"box_share": share}
+        metrics: dict[str, Any] = logs | dict(zip(tensors, means, strict=True)) | size
+        metrics["train/samples_per_second"] = samples / (perf_counter() - began)
+        metrics["train/learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.trainer.progress_bar_metrics.update({"train/loss": metrics["train/loss"], **size})
+        for logger in self.loggers:
+            logger.log_metrics(metrics | {"epoch": self.current_epoch}, self.global_step)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         report, counted = self._evaluate("val", batch), _COUNTED[self.objective.evidence]

@@ -31,7 +31,8 @@ class _Kind:
 
 
 class Update:
-    """Takes the loss, its gradients and the optimiser's step. Returns what there is to log.
+    """Takes the loss, its gradients and the optimiser's step. Returns what there is to log,
+    in tensors that the next step overwrites.
 
     A kind of step is compiled once it has taken `compile_after` seconds, which is about what that
     costs. A step that cannot be a graph runs as it is, and `obstacle` says why.
@@ -69,10 +70,7 @@ class Update:
         if kind.graph is None or kind.runs == replay.REHEARSALS + 1:
             copies = [tensor.clone() for tensor in tensors]
             kind.graph = replay.Recording(partial(self._step, kind), copies, self._pool)
-        logs = kind.graph(*tensors)
-        return (
-            {k: torch.as_tensor(v).clone() for k, v in logs.items()} if moment.is_logged else logs
-        )
+        return kind.graph(*tensors)
 
     def _rehearse(self, kind: _Kind, tensors: Sequence[Tensor]) -> Logs:
         with replay.aside(tensors[0].device), replay.obstacles(tensors[0].device) as found:

@@ -34,15 +34,13 @@ class Task(NamedTuple):
     mixed: bool = False
 
 
-def _work(task: Task, loss_of: Callable[[Samples], Tensor]) -> Work:
+def training_step(model: nn.Module, loss_of: Work, mixed: bool = False) -> Work:
     """Adam at rate 0 does all of its work, but leaves the network as the case describes it."""
-    if not task.trains:
-        return torch.no_grad()(loss_of)
-    optimizer = torch.optim.Adam(task.model.parameters(), lr=0, fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0, fused=True)
 
     def step(batch: Samples) -> Tensor:
         optimizer.zero_grad()
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=task.mixed):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=mixed):
             loss = loss_of(batch)
         loss.backward()
         optimizer.step()
@@ -51,13 +49,19 @@ def _work(task: Task, loss_of: Callable[[Samples], Tensor]) -> Work:
     return step
 
 
+def _work(task: Task, loss_of: Work) -> Work:
+    if task.trains:
+        return training_step(task.model, loss_of, task.mixed)
+    return torch.no_grad()(loss_of)
+
+
 def _from_margins(task: Task, margins: Callable[[Samples], Tensor]) -> Work:
     return _work(task, lambda batch: F.cross_entropy(-margins(batch), batch.labels))
 
 
 def python(task: Task) -> Work | None:
-    """`certtrain.robust_loss` in a loop of the user's own."""
-    if task.method in ATTACKS:
+    """`certtrain.robust_loss` in a loop of the user's own. It ignores autocast."""
+    if task.method in ATTACKS or task.mixed:
         return None
     model, _, eps, method, *_ = task
     return _work(task, lambda b: certtrain.robust_loss(model, b.x, b.labels, eps, method))

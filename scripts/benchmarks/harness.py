@@ -1,14 +1,19 @@
 """What the benchmarks share: their data, and how time and memory are measured."""
 
 import ctypes
+import gc
 import os
 import platform
 import statistics
+import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -85,6 +90,25 @@ def measure(work: Work, samples: Samples, size: int, keep_memory: bool = False) 
         result.item()
         times.append(perf_counter() - began)
     return Timing(1000 * statistics.median(times) / together, megabytes, check)
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """On a CPU, in a process of its own, so that its memory is its own. None if that runs out."""
+    try:
+        if ON_GPU:
+            gc.collect()
+            torch.cuda.empty_cache()
+            return function(*arguments)
+        with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+            return process.submit(function, *arguments).result()
+    except (torch.OutOfMemoryError, BrokenProcessPool):
+        print(f"{arguments} ran out of memory", file=sys.stderr)
+        return None
+
+
+def preload(*modules: str) -> None:
+    """Spares each process of `apart` these imports, and those that torch makes on first use."""
+    get_context("forkserver").set_forkserver_preload(["contenders", "torch._dynamo", *modules])
 
 
 def print_machine() -> None:

@@ -4,21 +4,16 @@ Usage: python scripts/benchmarks/peers.py [WORK:NETWORK:BATCH ...], as in dual-s
 See docs/performance.md.
 """
 
-import gc
 import sys
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
 from functools import cache
-from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from contenders import OURS, PEERS, Task
-from harness import DEVICE, ON_GPU, Timing, importable, measure, print_machine
+from harness import DEVICE, ON_GPU, Timing, apart, importable, measure, preload, print_machine
 from networks import NETWORKS
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -42,14 +37,7 @@ _ON_GPU = """
 """
 CASES = (_SHARED + (_ON_GPU if ON_GPU else _ON_CPU)).split()
 # A long run compiles its step. That takes up to a minute, so only these cases show it.
-_COMPILED = [
-    "dual-step:conv_small_trained:50",
-    "dual-step:mlp_trained:50",
-    "dual-step:conv_large:2",
-    "crown_ibp-step:cnn7:128",
-    "ibp-step:cnn7:128",
-    "ibp-mixed:cnn7:128",
-] * ON_GPU
+_COMPILED = (*CASES[:2], CASES[3], *CASES[-4:-1]) if ON_GPU else ()
 _COLUMNS = ["python", "trainer", *["compiled"] * ON_GPU]
 _INITIALS = {"convex_adversarial": "(c)", "auto_LiRPA": "(a)", "property_driven_ml": "(p)"}
 
@@ -100,20 +88,6 @@ def operations(case: Case) -> int:
     return counter.get_total_flops()
 
 
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """On a CPU, in a process of its own, so that its memory is its own. None if that runs out."""
-    try:
-        if ON_GPU:
-            gc.collect()
-            torch.cuda.empty_cache()
-            return function(*arguments)
-        with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-            return process.submit(function, *arguments).result()
-    except (torch.OutOfMemoryError, BrokenProcessPool):
-        print(f"{arguments} ran out of memory", file=sys.stderr)
-        return None
-
-
 def row(case: Case, peers: list[str]) -> list[str]:
     ours = [tool for tool in OURS if tool != "compiled" or str(case) in _COMPILED]
     timings = {tool: found for tool in (*ours, *peers) if (found := apart(timed, case, tool))}
@@ -142,7 +116,7 @@ def _figure(milliseconds: float) -> str:
 
 def main() -> None:
     peers = importable(*PEERS)
-    get_context("forkserver").set_forkserver_preload(["contenders", "torch._dynamo", *peers])
+    preload(*peers)
     print_machine()
     titles = ["Work", "Network", "Batch", "Floor", *map(str.title, _COLUMNS), "Faster peer"]
     titles += ["Memory, MB", "Loss"]

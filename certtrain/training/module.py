@@ -115,9 +115,12 @@ class RobustModule(LightningModule):
             loss, logs = self._loss(*batch, moment, self._ranks())
         else:
             loss, logs = None, self._update(*batch, moment)
-        if is_logged:
-            self._log_step(logs, len(batch[0]), ramp(epoch))
+        self._unlogged = (logs, ramp(epoch)) if is_logged else None
         return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
+        if self._unlogged:
+            self._log_step(*self._unlogged, len(batch[0]))
 
     def optimizer_step(
         self, epoch: int, batch_index: int, optimizer: Any, closure: Any = None
@@ -144,12 +147,12 @@ class RobustModule(LightningModule):
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _log_step(self, logs: Logs, batch_size: int, share: float) -> None:
+    def _log_step(self, logs: Logs, share: float, batch_size: int) -> None:
         """Straight to the loggers, after one wait for the device: `self.log` can outlast a step."""
         tensors = {name: each.float() for name, each in logs.items() if isinstance(each, Tensor)}
         means = self._ranks().mean(torch.stack(list(tensors.values()))).tolist()
         began, first_step = self._clock
-        samples = (self.global_step + 1 - first_step) * batch_size * self.trainer.world_size
+        samples = (self.global_step - first_step) * batch_size * self.trainer.world_size
         ball = self.property.surroundings
         size = {"eps": share * ball.eps} if isinstance(ball, Ball) else {"box_share": share}
         metrics: dict[str, Any] = logs | dict(zip(tensors, means, strict=True)) | size
@@ -157,7 +160,7 @@ class RobustModule(LightningModule):
         metrics["train/learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         self.trainer.progress_bar_metrics.update({"train/loss": metrics["train/loss"], **size})
         for logger in self.loggers:
-            logger.log_metrics(metrics | {"epoch": self.current_epoch}, self.global_step)
+            logger.log_metrics(metrics | {"epoch": self.current_epoch}, self.global_step - 1)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         report, counted = self._evaluate("val", batch), _COUNTED[self.objective.evidence]

@@ -31,7 +31,7 @@ _BATCH, _RATE = 50, 0.001
 
 def seconds(script: str, *arguments: str) -> float:
     began = perf_counter()
-    command = sys.executable, Path(__file__).parents[1] / script, *arguments
+    command = [sys.executable, str(Path(__file__).parents[1] / script), *arguments]
     subprocess.run(command, check=True, capture_output=True)
     return perf_counter() - began
 

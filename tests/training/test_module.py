@@ -24,7 +24,7 @@ def test_the_attack_works_in_fit_validate_and_test():
     )
     trainer = Trainer(max_epochs=1, log_every_n_steps=1, logger=False, enable_checkpointing=False)
     trainer.fit(module, datamodule=data)
-    assert trainer.callback_metrics["loss/dl2"].item() == pytest.approx(0.01 + 1e-3, abs=1e-6)
+    assert trainer.progress_bar_metrics["train/loss"] == pytest.approx(0.01 + 1e-3, abs=1e-6)
     module.reports.clear()
     trainer.validate(module, datamodule=data)
     trainer.test(module, datamodule=data)

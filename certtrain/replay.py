@@ -91,6 +91,7 @@ def _fits_twice(device: torch.device) -> bool:
 def obstacles(device: torch.device) -> Iterator[list[str]]:
     """Afterwards, the reasons why the enclosed code would go wrong as a graph."""
     found, before, mode = list[str](), _host_randomness(), torch.cuda.get_sync_debug_mode()
+    torch.cuda.reset_peak_memory_stats(device)
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
         warnings.filterwarnings("always", _WAITS)

@@ -30,6 +30,7 @@ def margins(
     *,
     memory_budget: float | None = None,
     training: bool = False,
+    replay: bool = True,
 ) -> Tensor:
     """Lower bounds [batch, classes] on logit[y] - logit[j] over the ball; 0 in column y.
 
@@ -37,8 +38,9 @@ def margins(
     methods lp, lp_all, sdp and milp are solved to the end, in float64, and give no gradient.
     The bound is on the model in eval mode. With `training`, the model runs once in its own mode,
     so that BatchNorm uses this batch's statistics and updates its running ones.
+    With `replay`, a GPU runs repeated calls as CUDA graphs.
     """
-    ball, minimise = Ball.of(eps, norm, clip), _minimiser(method, memory_budget)
+    ball, minimise = Ball.of(eps, norm, clip), _minimiser(method, memory_budget, replay)
     x, prototype = as_batch(model, x)
     x = x.to(prototype.device)
     if x.is_cpu:
@@ -80,6 +82,7 @@ def robust_loss(
     *,
     memory_budget: float | None = None,
     reduction: str = "mean",
+    replay: bool = True,
 ) -> Tensor:
     """The cross-entropy of -margins: an upper bound on the worst cross-entropy over the ball.
 
@@ -87,15 +90,26 @@ def robust_loss(
     """
     training = isinstance(model, nn.Module) and model.training
     lower = margins(
-        model, x, y, eps, method, clip, norm, memory_budget=memory_budget, training=training
+        model,
+        x,
+        y,
+        eps,
+        method,
+        clip,
+        norm,
+        memory_budget=memory_budget,
+        training=training,
+        replay=replay,
     )
     labels = torch.as_tensor(y, device=lower.device).long()
     return F.cross_entropy(-lower, labels, reduction=reduction)
 
 
-def _minimiser(method: str, budget: float | None) -> Callable[[Graph, Region, Tensor], Tensor]:
+def _minimiser(
+    method: str, budget: float | None, replay: bool
+) -> Callable[[Graph, Region, Tensor], Tensor]:
     if method in BOUNDERS:
-        bounder = BOUNDERS[method](budget)
+        bounder = BOUNDERS[method](budget, replays=replay)
         return lambda *problem: bounder(*problem).lower
     from certtrain.solvers import SOLVERS, row_minima  # slow to import
 

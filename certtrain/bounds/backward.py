@@ -12,8 +12,6 @@ from certtrain.bounds.transpose import transpose
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Input, Monotone, Op
 
-_COPIES_PER_NODE = 2  # a row, and its absolute value or gradient
-
 
 @dataclass(frozen=True, eq=False)
 class Noisy(Op):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from certtrain import replay
 from certtrain.bounds.allocator import keep_freed_memory
-from certtrain.bounds.enclosure import Sweep
+from certtrain.bounds.enclosure import Extent, Sweep
 from certtrain.bounds.kernels import absolute_dot, dot
 from certtrain.bounds.pooling import without_max_pools
 from certtrain.bounds.radii import given_row_radii
@@ -18,7 +18,7 @@ from certtrain.bounds.tiles import Budget
 from certtrain.errors import InputError
 from certtrain.graph import Graph
 from certtrain.graph.fusing import channels_last, fused
-from certtrain.spec.region import Box, L2Ball, Region
+from certtrain.spec.region import Region
 
 _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
 
@@ -55,6 +55,7 @@ class Bounder:
         and off elsewhere so that a GPU never waits for the host.
     half: for training in mixed precision, the dtype of the forward sweep's products.
     counts: whether to count the unstable ReLUs.
+    replays: whether a GPU may replay repeated calls as CUDA graphs.
     """
 
     memory_budget: float | None = None
@@ -62,6 +63,7 @@ class Bounder:
     screen: bool | None = None
     half: torch.dtype | None = None
     counts: bool = False
+    replays: bool = False
     has_static_shapes: ClassVar[bool] = True  # unless it screens
 
     def __post_init__(self) -> None:
@@ -71,22 +73,24 @@ class Bounder:
 
     def __call__(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
         with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
+            extent = Extent(region.centre, region.radius, region.is_box)
             if rows.is_cuda and self._replays() and not replay.is_nested(rows.device):
-                return Bound(self._replayed(graph, region, rows), None)
-            return self._in_pieces(graph, region, rows)
+                return Bound(self._replayed(graph, extent, rows), None)
+            return self._in_pieces(graph, extent, rows)
 
     def _replays(self) -> bool:
-        return self.has_static_shapes and not (self.screen or self.rigorous or self.counts)
+        reads_back = self.screen or not self.has_static_shapes or torch.is_anomaly_enabled()
+        return self.replays and not (reads_back or self.counts)
 
-    def _replayed(self, graph: Graph, region: Region, rows: Tensor) -> Tensor:
-        def lower(rows: Tensor, first: Tensor, second: Tensor, *tensors: Tensor) -> Tensor:
-            copy = Box(first, second) if region.is_box else L2Ball(first, second)
+    def _replayed(self, graph: Graph, region: Extent, rows: Tensor) -> Tensor:
+        def lower(rows: Tensor, centre: Tensor, radius: Tensor, *tensors: Tensor) -> Tensor:
+            copy = Extent(centre, radius, region.is_box)
             return self._in_pieces(graph.with_tensors(tensors), copy, rows).lower
 
-        tensors = rows, *list(vars(region).values())[:2], *graph.tensors()
+        tensors = rows, region.centre, region.radius, *graph.tensors()
         return replayed((self, graph.structure(), region.is_box), lower, tensors)
 
-    def _in_pieces(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
+    def _in_pieces(self, graph: Graph, region: Extent, rows: Tensor) -> Bound:
         graph = graph.to(rows.dtype)
         graph = self.rewritten(graph if self.rigorous else fused(graph, len(rows)), rows)
         graph = channels_last(graph)
@@ -101,7 +105,7 @@ class Bounder:
         lower, unstable = zip(*pieces, strict=True)
         return Bound(torch.cat(lower), torch.cat(unstable) if self.counts else None)
 
-    def _bound(self, graph: Graph, region: Region, rows: Tensor, budget: Budget) -> Bound:
+    def _bound(self, graph: Graph, region: Extent, rows: Tensor, budget: Budget) -> Bound:
         sweep = Sweep(graph, region, self.rigorous, half=self.half)
         radii = self.row_radii(sweep, self.linearise(sweep, budget), rows, budget)
         unstable = sweep.unstable_relus() if self.counts else None

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
 from certtrain.graph import products
-from certtrain.graph.ops import Conv, Pair
+from certtrain.graph.ops import Conv, Pair, channels_first
 
 _THIN_CHANNELS, _LONGEST_LINE = 8, 100  # a line is one row of a map, with all its channels
 _FEW_CHANNELS = 32
@@ -18,15 +18,24 @@ _FEW_CHANNELS = 32
 def transposed_conv(op: Conv, values: Tensor, padding: Pair, size: Pair) -> Tensor:
     """[groups, rows, h, w, out channels] -> [groups, rows, *size, in channels]."""
     maps = values.flatten(0, 1)
-    if op.subsamples(padding):
-        cells = F.conv_transpose2d(maps.movedim(3, 1), op.weight, groups=op.groups).movedim(1, 3)
-        maps = cells.new_zeros(len(cells), *size, cells.shape[3])
-        maps[:, :: op.stride[0], :: op.stride[1]] = cells
+    if op.is_fragile:
+        unread, weight = _unread(op, maps, padding, size), channels_first(op.weight)
+        maps = channels_first(maps.movedim(3, 1))
+        maps = F.conv_transpose2d(
+            maps, weight, None, op.stride, padding, unread, op.groups, op.dilation
+        )
+        maps = maps.movedim(1, 3).contiguous()
     elif torch.is_grad_enabled():
         maps = _Transposed.apply(maps, op.weight, op, padding, size)
     else:
         maps = _fastest(op, maps, padding, size)
     return maps.unflatten(0, values.shape[:2])
+
+
+def _unread(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Pair:
+    """The last lines and columns of the padded input, which no window reaches."""
+    height, width = op.footprint(maps.shape[1:3])
+    return size[0] + 2 * padding[0] - height, size[1] + 2 * padding[1] - width
 
 
 class _Transposed(torch.autograd.Function):
@@ -42,7 +51,6 @@ class _Transposed(torch.autograd.Function):
         return _fastest(replace(op, weight=weight), maps, padding, size)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         (maps, weight), for_maps, for_weight = ctx.saved_tensors, None, None
         if ctx.unfolds:
@@ -74,9 +82,8 @@ def _unfolded_gradients(
 
 def _fastest(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Tensor:
     """Library kernels vectorise over channels, and crawl where there are few."""
-    inputs, (height, width) = op.weight.shape[1], op.footprint(maps.shape[1:3])
-    unread = size[0] + 2 * padding[0] - height, size[1] + 2 * padding[1] - width
-    if op.is_plain and not any(unread):
+    inputs = op.weight.shape[1]
+    if op.is_plain and not any(_unread(op, maps, padding, size)):
         thin = inputs <= _THIN_CHANNELS and size[1] * inputs <= _LONGEST_LINE
         if thin and (maps.dtype == torch.float32 or not maps.is_cpu):
             return _by_lines(op, maps, padding[1])[:, padding[0] :][:, : size[0]].contiguous()

@@ -1,6 +1,7 @@
 """What the forward sweep knows of each node: its value is a centre, give or take a radius."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +18,18 @@ Range = tuple[Tensor, Tensor]  # lower and upper, each [batch, *shape]
 def roundoff(terms: int, dtype: torch.dtype = torch.float64) -> float:
     """Bounds the error of a sum of so many products, relative to the sum of their sizes."""
     return 4 * (16 + terms) * torch.finfo(dtype).eps
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """All that a bound reads of a region."""
+
+    centre: Tensor
+    radius: Tensor
+    is_box: bool
+
+    def __getitem__(self, samples: slice) -> "Extent":
+        return Extent(self.centre[samples], self.radius[samples], self.is_box)
 
 
 class Enclosure(NamedTuple):
@@ -41,7 +54,7 @@ class Sweep:
     def __init__(
         self,
         graph: Graph,
-        region: Region,
+        region: Region | Extent,
         rigorous: bool,
         known: Mapping[int, Range] | None = None,
         half: torch.dtype | None = None,

@@ -48,7 +48,6 @@ class _AbsoluteDot(torch.autograd.Function):
         return dot(values.abs(), weights)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor, Tensor | None]:
         (gradient,), (values, weights) = outputs, ctx.saved_tensors
         for_weights = gradient[:, None] @ values.abs() if ctx.needs_input_grad[1] else None
@@ -62,7 +61,6 @@ class _Crossing(torch.autograd.Function):
         return _crossing(*tensors)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         (on_radii, on_before), (values, slope, noise, *lean) = outputs, ctx.saved_tensors
         weights, signs = on_radii[..., None], values.sign()
@@ -74,7 +72,8 @@ class _Crossing(torch.autograd.Function):
             for_values.addcmul_(weights, lean[1], value=-1)
         if not any(ctx.needs_input_grad[1:]):
             return for_values, *[None] * (2 + len(lean))
-        products = on_before * values
-        found = [for_values, products.sum(1, keepdim=True)]
-        leans = [-products.mul_(signs).sum(1, keepdim=True), -weights.mT @ values] if lean else []
-        return *found, weights.mT @ signs.mul_(values), *leans
+        size = values.abs()
+        found = for_values, (on_before * values).sum(1, keepdim=True), weights.mT @ size
+        if not lean:
+            return found
+        return *found, -(on_before * size).sum(1, keepdim=True), -weights.mT @ values

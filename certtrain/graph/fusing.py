@@ -15,7 +15,7 @@ def channels_last(graph: Graph) -> Graph:
     """Maps then have the layout of rows, in which kernels are also fastest."""
 
     def moved(op: Op) -> Op:
-        if not isinstance(op, Conv) or op.subsamples(op.padding):
+        if not isinstance(op, Conv) or op.is_fragile:
             return op
         return replace(op, weight=op.weight.to(memory_format=torch.channels_last))
 

@@ -73,6 +73,11 @@ class Linear(Weighted):
         return linear(x, weight, bias)
 
 
+def channels_first(maps: Tensor) -> Tensor:
+    """With one channel, `contiguous` would leave strides that still read as channels last."""
+    return maps.clone(memory_format=torch.contiguous_format)
+
+
 @dataclass(frozen=True, eq=False)
 class Conv(Weighted):
     """A two-dimensional convolution with zero padding."""
@@ -83,19 +88,23 @@ class Conv(Weighted):
     groups: int
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        x = x.contiguous() if self.subsamples(self.padding) else x
+        if self.is_fragile:
+            x, weight = channels_first(x), channels_first(weight)
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     @property
     def is_plain(self) -> bool:
         return self.groups == 1 and self.dilation == (1, 1)
 
-    def subsamples(self, padding: Pair) -> bool:
-        """Whether this is a strided 1x1 convolution, which must not be given channels-last maps.
+    @property
+    def is_fragile(self) -> bool:
+        """Whether it must not be given channels-last tensors.
 
-        On those, with few channels, oneDNN's weight gradient corrupts the heap (torch 2.14).
+        On those, oneDNN (torch 2.14) gets unequal strides wrong on narrow maps, and corrupts memory
+        with dilation, and in the weight gradient of a strided 1x1 convolution.
         """
-        return self.weight.shape[2:] == (1, 1) and padding == (0, 0) and self.stride != (1, 1)
+        subsamples = self.weight.shape[2:] == (1, 1) and self.stride != (1, 1)
+        return subsamples or self.stride[0] != self.stride[1] or self.dilation != (1, 1)
 
     def footprint(self, size: Shape) -> Pair:
         """The height and width of padded input that an output patch of `size` reads."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +64,13 @@ class Loss:
 
     def buffers(self) -> list[Tensor]:
         return [*self.model.buffers(), *self.objective.buffers()]
+
+    def host_state(self) -> list[Any]:
+        """What a step may read on the host: plain attributes, and where the tensors are."""
+        owners = *self.model.modules(), *self.objective.terms.values()
+        numbers = [v for each in owners for v in vars(each).values() if isinstance(v, int | float)]
+        tensors = *self.model.parameters(), *self.buffers()
+        return [*numbers, *((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)]
 
     def gradients(self, like: Moment, x: Tensor, labels: Tensor, numbers: Tensor) -> Gradients:
         """Of the `learnt` parameters, at the moment of these numbers."""

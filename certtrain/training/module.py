@@ -115,7 +115,8 @@ class RobustModule(LightningModule):
             loss, logs = self._loss(*batch, moment, self._ranks())
         else:
             loss, logs = None, self._update(*batch, moment)
-        self._unlogged = (logs, ramp(epoch)) if is_logged else None
+        rate = {"train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"]}
+        self._unlogged = (logs | rate, ramp(epoch)) if is_logged else None
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
@@ -157,7 +158,6 @@ class RobustModule(LightningModule):
         size = {"eps": share * ball.eps} if isinstance(ball, Ball) else {"box_share": share}
         metrics: dict[str, Any] = logs | dict(zip(tensors, means, strict=True)) | size
         metrics["train/samples_per_second"] = samples / (perf_counter() - began)
-        metrics["train/learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         self.trainer.progress_bar_metrics.update({"train/loss": metrics["train/loss"], **size})
         for logger in self.loggers:
             logger.log_metrics(metrics | {"epoch": self.current_epoch}, self.global_step - 1)

@@ -67,14 +67,18 @@ class Update:
         kind.runs += 1
         if kind.runs <= replay.REHEARSALS:
             return self._rehearse(kind, tensors)
-        if kind.graph is None or kind.runs == replay.REHEARSALS + 1:
+        if kind.runs == replay.REHEARSALS + 1:
             copies = [tensor.clone() for tensor in tensors]
             kind.graph = replay.Recording(partial(self._step, kind), copies, self._pool)
+        assert kind.graph
         return kind.graph(*tensors)
 
     def _rehearse(self, kind: _Kind, tensors: Sequence[Tensor]) -> Logs:
+        before = self.loss.host_state()
         with replay.aside(tensors[0].device), replay.obstacles(tensors[0].device) as found:
             logs = self._step(kind, *tensors)
+        if self.loss.host_state() != before:
+            found.append("each one changes an attribute of the model or of a loss term")
         if found and kind.runs == replay.REHEARSALS:  # the first run fills caches
             self.obstacle = found[0]
             self._kinds.clear()

@@ -66,7 +66,11 @@ def test_replayed_training_follows_the_cpu(capsys, names, optimizer, compile_aft
 
 @pytest.mark.parametrize(
     ("factor", "reason"),
-    [(lambda m: random.random(), "random numbers"), (lambda m: m.one.item(), "waits for the GPU")],
+    [
+        (lambda m: random.random(), "random numbers"),
+        (lambda m: m.one.item(), "waits for the GPU"),
+        (lambda m: setattr(m, "one", m.one + 1) or 1, "changes an attribute"),
+    ],
 )
 def test_a_step_that_depends_on_the_host_is_not_replayed(factor, reason):
     calls = []

@@ -1,5 +1,10 @@
 """The triangle relaxation of each unstable ReLU, as a linear program (Salman et al. 2019)."""
 
+from math import inf
+
+from torch import Tensor
+
+from certtrain.solvers.folded import Folded
 from certtrain.solvers.program import Program
 from certtrain.solvers.search import Search
 
@@ -11,23 +16,21 @@ def lp(search: Search) -> None:
     for clause in search.open_clauses():
         atoms = net.atoms(search.goal.clauses[clause])
         search.raise_bound(clause, program.minimum(atoms, search.seconds_left))
-        if search.bounds[clause] <= search.target < float("inf"):
+        if search.bounds[clause] <= search.target < inf:
             search.offer_folded(program.inputs())
             return
 
 
 def lp_all(search: Search) -> None:
     """Each unstable neuron's range comes from the LP of the layers before it, too."""
-    net = search.folded
-    for layer in net.layers:
-        neurons, ends = net.ends_of(layer)
-        if not ends[:, net.inputs : -1].any():  # such a range is exact already
-            continue
-        program, bounds = Program(net.before(layer)), ends.new_full((len(ends),), -float("inf"))
-        # Lower ends in turn and then upper ends; one above zero makes the other needless.
-        for place, end in enumerate(ends):
-            if bounds[place - len(neurons)] < 0:
-                bounds[place] = program.minimum(end[None], search.seconds_left)
-        net = net.narrowed(neurons, bounds)
-    search.folded = net.compacted()
+    search.narrow(lambda net, ends: _minima(search, net, ends))
     lp(search)
+
+
+def _minima(search: Search, net: Folded, ends: Tensor) -> Tensor:
+    """Lower ends in turn and then upper ends; one above zero makes the other needless."""
+    program, bounds = Program(net), ends.new_full((len(ends),), -inf)
+    for place, end in enumerate(ends):
+        if bounds[place - len(ends) // 2] < 0:
+            bounds[place] = program.minimum(end[None], search.seconds_left)
+    return bounds

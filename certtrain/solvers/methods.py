@@ -50,10 +50,9 @@ def obstacle(method: str, graph: Graph, region: Region) -> str | None:
     """Why the solver cannot take this network, if it cannot."""
     if not (op := _curved(graph)) or (method == "bab" and _splits_inputs(graph, region)):
         return None
-    unless = f" unless the region is a box of at most {MOST_SPLIT_INPUTS} inputs" * (
-        method == "bab"
-    )
-    return f"{method} cannot take {op}{unless}; use auto, alpha_crown or crown."
+    unless = f" unless the region is a box of at most {MOST_SPLIT_INPUTS} inputs"
+    limit = op + unless if method == "bab" else op
+    return f"{method} cannot take {limit}; use auto, alpha_crown or crown."
 
 
 @torch.no_grad()

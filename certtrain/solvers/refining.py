@@ -20,13 +20,8 @@ def refine(search: Search, splits: int = 0) -> None:
     """
     if search.refined >= splits:
         return
-    for index in range(len(search.folded.layers)):
-        net = search.folded
-        neurons, ends = net.ends_of(net.layers[index])
-        if ends[:, net.inputs : -1].any():
-            bounds = _bounds(search, net.before(net.layers[index]), ends, splits)
-            search.folded = net.narrowed(neurons, bounds)
-    search.folded, search.refined = search.folded.compacted(), splits
+    search.narrow(lambda net, ends: _bounds(search, net, ends, splits))
+    search.refined = splits
     clauses = search.goal.clauses
     if single := [clause for clause in search.open_clauses() if len(clauses[clause]) == 1]:
         atoms = search.folded.atoms(tuple(clauses[clause][0] for clause in single))

@@ -77,6 +77,18 @@ class Search:
             raise SolverFailure("its bound is NaN or infinite")
         self.bounds[clause] = max(self.bounds[clause], bound)
 
+    def narrow(self, minima: Callable[[Folded, Tensor], Tensor]) -> None:
+        """Tightens the unstable neurons' ranges layer by layer, and drops those that turn stable.
+
+        `minima` bounds the rows of `Folded.ends_of` below, on the layers before them.
+        """
+        for layer in self.folded.layers:
+            net = self.folded
+            neurons, ends = net.ends_of(layer)
+            if ends[:, net.inputs : -1].any():  # a range on the inputs alone is exact already
+                self.folded = net.narrowed(neurons, minima(net.before(layer), ends))
+        self.folded = self.folded.compacted()
+
     def offer(self, points: Tensor) -> None:
         self.hunt(points)
         if not (goal := self.goal).exact:

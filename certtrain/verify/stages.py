@@ -46,7 +46,8 @@ class Problem:
 
     def replay(self, samples: Tensor, reachable: Claim, points: Tensor) -> list[Finding]:
         """NO for each point that lies in its region and breaks the property on the model itself."""
-        claim, outputs = replace(self.claim[samples], y0=reachable.y0), self.outputs(points)
+        claim = replace(self.claim[samples], y0=reachable.y0)
+        outputs = reachable.y0 if torch.equal(points, reachable.x0) else self.outputs(points)
         formula = claim.formula()
         margins = claim.margins(formula, points, outputs)
         met = holds(formula, margins + _softmax_rounding(formula), claim.label)

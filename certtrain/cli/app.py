@@ -22,9 +22,9 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from certtrain import __version__
-from certtrain.cli.folders import refuse_results
 from certtrain.cli.mistakes import check_arguments, explained
 from certtrain.errors import InputError, first_line
+from certtrain.formats.atomic import refuse_results
 from certtrain.settings import CONFIG_DIR
 
 _SECTIONS = ("data", "gpu", "ramp", "repair", "trainer", "validation", "wandb")

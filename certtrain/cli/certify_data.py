@@ -7,9 +7,10 @@ import torch
 from certtrain.cli import printing, sweep
 from certtrain.cli.app import Config, Job
 from certtrain.cli.certify_inputs import read_inputs
-from certtrain.cli.folders import keep_config, refuse_results
+from certtrain.cli.folders import keep_config
 from certtrain.cli.stating import describe
 from certtrain.errors import InputError
+from certtrain.formats.atomic import refuse_results
 from certtrain.ranks import Ranks
 from certtrain.verify import Report, Verifier
 from certtrain.verify.subject import Subject

@@ -1,6 +1,6 @@
 """A run's folder: claiming it, and saying how to go on in it after a stop."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,9 @@ from typing import Any
 import yaml
 
 from certtrain.cli.quoting import pasteable
-from certtrain.errors import InputError
+from certtrain.formats.atomic import refuse_results
 
 _CERTIFY_CONFIG = "certify.yaml"
-
-
-def refuse_results(folder: Path, names: Iterable[str]) -> None:
-    if any((folder / name).exists() for name in names):
-        raise InputError(f"{folder} already holds a run; choose another output_dir.")
 
 
 def claim_folder(folder: Path, name: str, config: Mapping[str, Any]) -> None:

@@ -8,9 +8,9 @@ import torch
 
 from certtrain.cli import build
 from certtrain.cli.app import Job
-from certtrain.cli.folders import claim_folder, refuse_results
+from certtrain.cli.folders import claim_folder
 from certtrain.errors import InputError
-from certtrain.formats.atomic import write_text
+from certtrain.formats.atomic import refuse_results, write_text
 from certtrain.repair import Repair
 from certtrain.repair.loop import REPAIRED, UNPROVED
 from certtrain.settings import count

@@ -15,7 +15,7 @@ from lightning import Trainer
 from certtrain.bounds import Dual
 from certtrain.cli import build, printing, sweep
 from certtrain.cli.app import Config, Job
-from certtrain.cli.folders import claim_folder, refuse_results, resumable
+from certtrain.cli.folders import claim_folder, resumable
 from certtrain.cli.launching import devices_and_nodes, refuse_spawning_sweep
 from certtrain.cli.quoting import pasteable
 from certtrain.cli.resume import Resumed
@@ -24,7 +24,7 @@ from certtrain.data import Samples, load_split
 from certtrain.data.augment import Augment
 from certtrain.data.targets import task_of
 from certtrain.errors import InputError
-from certtrain.formats.atomic import remove_partials
+from certtrain.formats.atomic import refuse_results, remove_partials
 from certtrain.models.initialisation import initialise
 from certtrain.objectives import Certified, CrossEntropy, LossTerm, Objective, Ramp, Semantic
 from certtrain.rules import rules_of

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from certtrain.errors import InputError
-from certtrain.settings import count
+from certtrain.settings import count, flag
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,7 @@ class Augment:
 
     def __post_init__(self) -> None:
         count(self.crop, "augment.crop", least=0)
-        if not isinstance(self.flip, bool):
-            raise InputError(f"augment.flip is true or false, not {self.flip!r}.")
+        flag(self.flip, "augment.flip")
 
     def __bool__(self) -> bool:
         return bool(self.crop or self.flip)

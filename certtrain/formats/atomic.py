@@ -1,10 +1,19 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing results: a file is either whole or as it was, and no earlier run's is lost."""
 
+import csv
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import StringIO
 from pathlib import Path
 from typing import BinaryIO
+
+from certtrain.errors import InputError
+
+
+def refuse_results(folder: Path, names: Iterable[str]) -> None:
+    if any((folder / name).exists() for name in names):
+        raise InputError(f"{folder} already holds a run; choose another output_dir.")
 
 
 @contextmanager
@@ -35,3 +44,8 @@ def remove_partials(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(table := StringIO(), lineterminator="\n").writerows(rows)
+    write_text(path, table.getvalue())

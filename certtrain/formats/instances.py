@@ -1,17 +1,15 @@
 """Lists of instances: rows of a network, a property and a time limit."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from io import StringIO
 from os import PathLike
 from pathlib import Path
 
 from certtrain.contents import Row, read_text, split_rows
 from certtrain.errors import InputError, first_line
-from certtrain.formats.atomic import write_text
+from certtrain.formats.atomic import write_table
 from certtrain.settings import number
 
 MAX_BYTES = 2**22
@@ -101,11 +99,10 @@ def _seconds(cells: list[str], files: list[int], header: list[str], separator: s
 
 def write_instances(instances: Iterable[Instance], path: str | PathLike[str]) -> None:
     """With paths relative to the list's folder, and no header."""
-    path, text = Path(path), StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    path, rows = Path(path), []
     for instance in instances:
         files = (file.parent.resolve() / file.name for file in (instance.onnx, instance.vnnlib))
         names = [Path(os.path.relpath(file, path.parent.resolve())).as_posix() for file in files]
         seconds = "" if instance.seconds is None else str(instance.seconds).removesuffix(".0")
-        writer.writerow([*names, seconds])
-    write_text(path, text.getvalue())
+        rows.append([*names, seconds])
+    write_table(path, rows)

@@ -1,9 +1,6 @@
 """A report on disk: verdicts.csv, counterexamples.npz and report.json."""
 
-import csv
 import json
-from collections.abc import Iterable
-from io import StringIO
 from math import isnan
 from pathlib import Path
 
@@ -12,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from certtrain.errors import InputError
-from certtrain.formats.atomic import replacing, write_text
+from certtrain.formats.atomic import refuse_results, replacing, write_table, write_text
 from certtrain.verify.report import Report, Verdict
 
 FORMAT_VERSION = 1
@@ -24,8 +20,7 @@ JOURNAL = "unfinished.jsonl"
 def refuse_report(folder: Path) -> None:
     """A stopped run's own files may be overwritten, since its journal has them all."""
     names = [SUMMARY] if (folder / JOURNAL).exists() else [SUMMARY, VERDICTS, COUNTEREXAMPLES]
-    if any((folder / name).exists() for name in names):
-        raise InputError(f"{folder} already holds a run; choose another output_dir.")
+    refuse_results(folder, names)
 
 
 def write_report(report: Report, folder: Path) -> None:
@@ -50,11 +45,6 @@ def write_verdicts(verdicts: list[Verdict], folder: Path) -> None:
             [v.index, v.answer, v.method, margin, f"{v.seconds:.6f}", as_text(v.reason), v.radius]
         )
     write_table(folder / VERDICTS, (row[:columns] for row in rows))
-
-
-def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    csv.writer(table := StringIO(), lineterminator="\n").writerows(rows)
-    write_text(path, table.getvalue())
 
 
 def as_text(cell: str) -> str:

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from certtrain.deadline import OutOfTime
 from certtrain.errors import InputError
-from certtrain.formats.atomic import write_text
+from certtrain.formats.atomic import write_table, write_text
 from certtrain.formats.instances import Instance
 from certtrain.formats.onnx_in import read_onnx
 from certtrain.formats.vnnlib_in import read_vnnlib
@@ -22,7 +22,7 @@ from certtrain.formats.vnnlib_out import competition_result
 from certtrain.graph import GraphModule
 from certtrain.ranks import ALONE, Ranks
 from certtrain.spec import FixedBox, Property
-from certtrain.verify.files import as_text, write_report, write_table
+from certtrain.verify.files import as_text, write_report
 from certtrain.verify.journal import fingerprint, open_journal
 from certtrain.verify.report import TIME_LIMIT, Report, Verdict
 from certtrain.verify.stages import failure

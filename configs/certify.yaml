@@ -12,7 +12,7 @@ vnnlib: null
 instances: null  # a CSV file with rows of: onnx, vnnlib, seconds
 
 # The data, the property and whatever is `auto` here are as they were in training.
-data:
+data:  # and any other setting of that data set
   root: null
   path: null
   test_path: null
@@ -66,6 +66,7 @@ hydra:
 
       Common settings, each written as KEY=VALUE:
         eps=0.1                 also norm, clip, property, data.root; by default as in training
+        data.test_path=FILE.csv of a run on a CSV file: certify every row of this one
         method=auto             from cheap to dear; or the bounds ibp, dual, crown_ibp, crown,
                                 alpha_crown; the solvers lp, lp_all, sdp, milp, bab; or a list
         limit=1000              only the first so many samples

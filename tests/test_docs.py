@@ -72,7 +72,7 @@ def test_every_command_in_the_manual_and_the_help_composes(tmp_path, monkeypatch
     shutil.copytree(CONFIG_DIR, "mine", dirs_exist_ok=True)
     with initialize_config_dir(str(tmp_path / "mine"), version_base="1.3"):
         for name, line in commands:
-            words = [for_hydra(word) for word in shlex.split(line.replace("NAME", "dl2"), True)]
+            words = [for_hydra(w, name) for w in shlex.split(line.replace("NAME", "dl2"), True)]
             given = get_args_parser().parse_args(words)
             for job in sweep_jobs(given.overrides) if given.multirun else [given.overrides]:
                 config = compose(given.config_name or name, job)

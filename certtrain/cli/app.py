@@ -52,7 +52,7 @@ def launch(name: str) -> None:
     """
     if sys.argv[1:] == ["--version"]:
         return print(f"certtrain {__version__}")
-    sys.argv[1:] = map(for_hydra, sys.argv[1:])
+    sys.argv[1:] = (for_hydra(argument, name) for argument in sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that its errors are raised, and can be explained
     logging.raiseExceptions = False  # W&B's log would print a traceback a line on a full disk
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -88,11 +88,12 @@ def _with_notes(message: str, error: BaseException) -> str:
     return "\n".join([message, *getattr(error, "__notes__", [])])
 
 
-def for_hydra(argument: str) -> str:
-    """A property may come from a file or a checkpoint, where Hydra cannot see it or its keys."""
+def for_hydra(argument: str, command: str) -> str:
+    """Hydra cannot see the keys that come from a property's file or from a checkpoint."""
     argument = re.sub(r"(?i)^property=(?=.*\.ya?ml['\"]?$)", "property_file=", argument)
     argument = re.sub(r"^\+trainer\.", "++trainer.", argument)  # whether or not the config has it
-    return re.sub(r"^\+?property\.", "++property.", argument)
+    unseen = "property|data" if command == "certify" else "property"
+    return re.sub(rf"^\+?({unseen})\.", r"++\1.", argument)
 
 
 class FreshSweep(Callback):

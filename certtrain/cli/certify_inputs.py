@@ -4,16 +4,15 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from torch import nn
 
 from certtrain.cli import build
 from certtrain.cli.app import Config, Job
+from certtrain.cli.certify_split import read_test_split
 from certtrain.cli.stating import build_property
 from certtrain.data import Samples, load_split
 from certtrain.errors import InputError
 from certtrain.formats import checkpoint
-from certtrain.settings import CONFIG_DIR
 from certtrain.spec import Property
 from certtrain.spec.reading import property_settings
 
@@ -28,25 +27,9 @@ class Inputs(NamedTuple):
 def read_inputs(job: Job) -> Inputs:
     stored = checkpoint.read(job.path("checkpoint")) if job.config["checkpoint"] else None
     trained = stored.config if stored else {}
-    data = _data_settings(job, trained)
-    samples = load_split(data, "test")
+    data, samples = read_test_split(job, trained)
     model = stored.model if stored else _plain_model(job, data, samples)
     return Inputs(model, data, samples, _property(job, trained, data, samples))
-
-
-def _data_settings(job: Job, trained: Config) -> Config:
-    """The checkpoint's data with the user's own settings, unless another data set is chosen."""
-    settings, stored = job.config["data"], trained.get("data", {})
-    if settings.get("name", stored.get("name")) == stored.get("name"):
-        shipped = CONFIG_DIR / "data" / f"{stored.get('name')}.yaml"
-        defaults = yaml.safe_load(shipped.read_text(encoding="utf-8")) if stored else {}
-        changed = {
-            key: value
-            for key, value in settings.items()
-            if f"data.{key}" in job.overridden or value not in (None, defaults.get(key))
-        }
-        settings = {**stored, **changed}
-    return build.anchored(settings)
 
 
 def _plain_model(job: Job, data: Config, samples: Samples) -> nn.Module:

@@ -11,6 +11,7 @@ from certtrain.cli.app import Config, Job
 from certtrain.cli.stating import build_property
 from certtrain.data import Samples, load_split
 from certtrain.data.augment import Augment
+from certtrain.data.remarks import typical_sizes
 from certtrain.data.targets import task_of
 from certtrain.errors import InputError
 from certtrain.models.initialisation import initialise
@@ -33,6 +34,7 @@ def assemble(job: Job, config: Config) -> tuple[RobustModule, TensorData]:
     region = property.surroundings.settings()
     config |= {key: region.get(key) for key in ("eps", "norm", "clip")}
     config |= {"property": property.settings(), "data_checksum": train.checksum()}
+    config["data_sizes"] = typical_sizes(train.x.numpy())
 
     torch.manual_seed(seed)
     model = build.build_model(job, config["data"], train)
@@ -66,6 +68,7 @@ def _as_read(train: Samples) -> Config:
     found = {
         "class_names": list(train.class_names or ()),
         "features": list(train.feature_names or ()),
+        "target": list(train.target_names or ()),
         "task": None if task == "classes" else task,  # a small test split might not tell
     }
     return {key: value for key, value in found.items() if value}

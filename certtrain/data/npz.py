@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from certtrain.data.array_labels import read_labels
-from certtrain.data.remarks import on_scales
+from certtrain.data.remarks import on_scales, typical_sizes
 from certtrain.data.samples import Samples, Split
 from certtrain.errors import InputError, first_line
 from certtrain.settings import number
@@ -82,7 +82,7 @@ def _divisor(setting: object) -> float | None:
 def _on_units(x: np.ndarray) -> tuple[str, ...]:
     if x.dtype == np.uint8:
         return ("The uint8 inputs were divided by 255, as pixels; data.divide_by=1 keeps them.",)
-    if x.ndim == 4 and x.min() >= 0 and x.max() > _BRIGHT:
+    if x.min() >= 0 and (x.max() == 255 or (x.ndim == 4 and x.max() > _BRIGHT)):
         return (
             f"The inputs reach {x.max():g}, and eps is in these units. For pixels in [0, 1], set "
             "data.divide_by to the value of white, such as 255.",
@@ -95,7 +95,7 @@ def _on_both_scales(path: Path, arrays: Arrays, divisor: float | None) -> tuple[
     if test is None or test.dtype.kind not in _NUMBERS or test.ndim == 0:
         return ()
     if divisor is not None or (train.dtype == np.uint8) == (test.dtype == np.uint8):
-        return on_scales(train, test)
+        return on_scales(typical_sizes(train), test)
     if (test if train.dtype == np.uint8 else train).max() > _BRIGHT:
         raise InputError(
             f"In {path}, x_train is {train.dtype} and x_test is {test.dtype}, so only one would be "

@@ -21,6 +21,7 @@ class Samples:
     value_range: tuple[float, float] | None = None  # of every valid input, where that is known
     class_names: tuple[str, ...] | None = None  # where the data names its classes
     feature_names: tuple[str, ...] | None = None  # where a table names its columns
+    target_names: tuple[str, ...] | None = None  # likewise
     remarks: tuple[str, ...] = ()  # for the user, on what was assumed or looks odd
 
     @classmethod

@@ -45,6 +45,11 @@ class Table:
         counts = Counter(self.names)
         return {name: column for column, name in enumerate(self.names) if counts[name] == 1}
 
+    def names_of(self, columns: list[int]) -> tuple[str, ...] | None:
+        """If another file's columns can be found by them."""
+        names = tuple(self.names[column] for column in columns)
+        return names if self.has_header and all(name in self.named for name in names) else None
+
     def arranged_like(self, other: "Table") -> "Table":
         """With the columns of `other`, which are found by their names."""
         if self.names == other.names:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from certtrain.data.classes import class_name, class_names, class_numbers
-from certtrain.data.remarks import on_scales, on_unseen_classes
+from certtrain.data.remarks import on_scales, on_unseen_classes, typical_sizes
 from certtrain.data.samples import Samples, Split
 from certtrain.data.table import Table, read_table
 from certtrain.data.targets import as_targets
@@ -24,10 +24,9 @@ def read_csv(paths: list[Path], split: Split, settings: Mapping[str, Any]) -> Sa
     tables = [first, *(table.arranged_like(first) for table in others)]
     features, targets = _columns(first, settings)
     x, (y, classes) = _numbers(tables, features), _targets(tables, targets, settings)
-    names = tuple(first.names[column] for column in features)
-    is_named = first.has_header and all(name in first.named for name in names)
+    names, samples = first.names_of(features), Samples.of(x, y, first.path)
     samples = replace(
-        Samples.of(x, y, first.path), class_names=classes, feature_names=names if is_named else None
+        samples, class_names=classes, feature_names=names, target_names=first.names_of(targets)
     )
     if not others:
         train, test = samples.hold_out(-(-len(samples) // _ONE_IN))
@@ -35,7 +34,7 @@ def read_csv(paths: list[Path], split: Split, settings: Mapping[str, Any]) -> Sa
             raise InputError(f"{first.path} has one row, so none is left to train on.")
         return train if split == "train" else test
     cut = len(first.rows)
-    remarks = on_scales(x[:cut], x[cut:], names)
+    remarks = on_scales(typical_sizes(x[:cut]), x[cut:], names or ())
     if classes:
         remarks += on_unseen_classes(*([classes[n] for n in part] for part in (y[:cut], y[cut:])))
     return replace(samples[:cut] if split == "train" else samples[cut:], remarks=remarks)
@@ -43,10 +42,8 @@ def read_csv(paths: list[Path], split: Split, settings: Mapping[str, Any]) -> Sa
 
 def _columns(table: Table, settings: Mapping[str, Any]) -> tuple[list[int], list[int]]:
     """The features and the targets."""
-    features, targets, ignored = (
-        [table.position(column) for column in _listed(settings.get(key))]
-        for key in ("features", "target", "ignore")
-    )
+    features, targets = (_positions(table, settings.get(key)) for key in ("features", "target"))
+    ignored = [] if features and targets else _positions(table, settings.get("ignore"))
     everything = range(len(table.names))
     if not targets:
         left = set(everything) - {*features, *ignored} if features else set()
@@ -59,8 +56,9 @@ def _columns(table: Table, settings: Mapping[str, Any]) -> tuple[list[int], list
     return features, targets
 
 
-def _listed(columns: Any) -> list[Any]:
-    return [] if columns is None else columns if isinstance(columns, list) else [columns]
+def _positions(table: Table, columns: Any) -> list[int]:
+    listed = [] if columns is None else columns if isinstance(columns, list) else [columns]
+    return [table.position(column) for column in listed]
 
 
 def _targets(

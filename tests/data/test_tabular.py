@@ -102,7 +102,7 @@ def test_other_units_and_classes_in_the_test_file_are_remarked(tmp_path):
     (train := tmp_path / "train.csv").write_text("mass,kind\n" + "1.5,1\n2.5,2\n" * 6)
     assert not read(tmp_path, train.read_text(), path=train).remarks
     described = read(tmp_path, "mass,kind\n" + "1500,0\n2500,1\n" * 6, path=train).describe()
-    assert "feature 'mass' is 2 in the training split and 2e+03" in described
+    assert "feature 'mass' is 2 in the training split and 2000" in described
     assert "Only the test split has the classes ['0']" in described
 
 

@@ -52,9 +52,9 @@ def certify(
     folder = None if output_dir is None else Path(output_dir)
     report = verifier.run(subject := verifier.prepare(model, x, y, stated), progress, folder)
     if folder and pictures:
-        from certtrain.pictures import draw_report  # slow to import
+        from certtrain.pictures import Names, draw_report  # slow to import
 
-        draw_report(subject, report, folder, "the given samples")
+        draw_report(subject, report, folder, "the given samples", Names())
     return report
 
 

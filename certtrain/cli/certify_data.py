@@ -42,9 +42,10 @@ def certify(
     if job.sweep:
         print(f"\n{sweep.write_table(job.sweep, '.')}")
     if config["pictures"]:
-        from certtrain.pictures import draw_report  # matplotlib is slow to import
+        from certtrain.pictures import Names, draw_report  # matplotlib is slow to import
 
-        split, names = f"the test split of {data['name']}", samples.class_names or ()
+        split = f"the test split of {data['name']}"
+        names = Names(samples.class_names, samples.feature_names)
         printing.list_pictures(draw_report(subject, report, job.folder, split, names))
     return report
 

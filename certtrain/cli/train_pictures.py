@@ -7,7 +7,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from certtrain.cli.app import Config
 from certtrain.cli.stating import describe
-from certtrain.pictures import COUNTEREXAMPLES, draw_curves, draw_report
+from certtrain.pictures import COUNTEREXAMPLES, Names, draw_curves, draw_report
 from certtrain.training import RobustModule, TensorData
 from certtrain.training.history import History
 from certtrain.verify import Verifier
@@ -54,4 +54,5 @@ def _last_weights(
     subject = verifier.prepare(model, samples.x, samples.labels, module.property)
     report = module.reports["test"] if data.test else verifier.run(subject)
     described = f"the {split} split of {config['data']['name']}, last weights"
-    return draw_report(subject, report, folder / split, described, samples.class_names or ())
+    names = Names(samples.class_names, samples.feature_names)
+    return draw_report(subject, report, folder / split, described, names)

@@ -20,6 +20,11 @@ from certtrain.verify.subject import Subject
 _IMAGES, _VECTORS, _FEATURES = 8, 6, 6  # the most that are shown
 
 
+class Names(NamedTuple):
+    classes: Sequence[str] | None = None
+    features: Sequence[str] | None = None
+
+
 class _Pair(NamedTuple):
     heading: str
     points: Tensor  # [2, ...]: the original and the counterexample
@@ -28,18 +33,23 @@ class _Pair(NamedTuple):
 
 
 def draw_counterexamples(
-    subject: Subject, verdicts: Sequence[Verdict], names: Sequence[str], title: str, path: Path
+    subject: Subject, verdicts: Sequence[Verdict], names: Names, title: str, path: Path
 ) -> bool:
     """Whether there were any to show. Images that fail as they are fill up the spare places."""
     is_image = subject.x.ndim == 4 and subject.x.shape[1] in (1, 3) and min(subject.x.shape[2:]) > 1
     broken = [verdict for verdict in verdicts if verdict.answer == "NO"]
     moved = [verdict for verdict in broken if not torch.equal(*_points(subject, verdict))]
     ordered = {verdict.index: verdict for verdict in moved + broken * is_image}.values()
-    pairs = [_pair(subject, v, names) for v in islice(ordered, _IMAGES if is_image else _VECTORS)]
-    if pairs:
-        title += f"\n{len(pairs)} of the {len(broken):,} found in {len(verdicts):,} samples"
-        (_draw_images if is_image else _draw_vectors)(pairs, f"Counterexamples to {title}", path)
-    return bool(pairs)
+    shown = islice(ordered, _IMAGES if is_image else _VECTORS)
+    if not (pairs := [_pair(subject, verdict, names.classes or ()) for verdict in shown]):
+        return False
+    found = f"{len(pairs)} of the {len(broken):,} found in {len(verdicts):,} samples"
+    title = f"Counterexamples to {title}\n{found}"
+    if is_image:
+        _draw_images(pairs, title, path)
+    else:
+        _draw_vectors(pairs, names.features or (), title, path)
+    return True
 
 
 def _points(subject: Subject, verdict: Verdict) -> Tensor:
@@ -85,12 +95,12 @@ def _draw_images(pairs: Sequence[_Pair], title: str, path: Path) -> None:
             axes.set_ylabel(row)
 
 
-def _draw_vectors(pairs: Sequence[_Pair], title: str, path: Path) -> None:
+def _draw_vectors(pairs: Sequence[_Pair], names: Sequence[str], title: str, path: Path) -> None:
     columns, rows = min(2, len(pairs)), ceil(len(pairs) / 2)
     height = 1 + 0.22 * min(_FEATURES, pairs[0].effects.numel())
     with canvas(path, title, max(6, 5 * columns), 0.9 + rows * height) as figure:
         for place, pair in enumerate(pairs, 1):
-            _draw_features(figure.add_subplot(rows, columns, place), pair)
+            _draw_features(figure.add_subplot(rows, columns, place), pair, names)
         figure.supxlabel(
             "The inputs that matter most, original → counterexample. "
             "Bars: the margin that each change costs, to first order.",
@@ -99,15 +109,16 @@ def _draw_vectors(pairs: Sequence[_Pair], title: str, path: Path) -> None:
         )
 
 
-def _draw_features(axes: Axes, pair: _Pair) -> None:
+def _draw_features(axes: Axes, pair: _Pair, names: Sequence[str]) -> None:
+    def named(entry: int) -> str:
+        place = ", ".join(map(str, np.unravel_index(entry, pair.effects.shape)))
+        return f"x[{place}] {names[entry][:20]}" if names else f"x[{place}]"
+
     costs, (before, after) = -pair.effects.flatten().numpy(), pair.points.flatten(1)
     chosen = np.argsort(-abs(costs), kind="stable")[:_FEATURES]
-    places = [", ".join(map(str, np.unravel_index(each, pair.effects.shape))) for each in chosen]
-    labels = [
-        f"x[{place}]  {before[each]:.5g} → {after[each]:.5g}"
-        for place, each in zip(places, chosen, strict=True)
-    ]
+    labels = [f"{named(each)}  {before[each]:.5g} → {after[each]:.5g}" for each in chosen]
     axes.barh(labels, costs[chosen], color=[ATTACKED if costs[i] > 0 else CLEAN for i in chosen])
     axes.invert_yaxis()
+    axes.locator_params("x", nbins=3)
     heading, was, now = (text.replace("\n", ", ") for text in (pair.heading, *pair.results))
     axes.set_title(f"{heading}\nbefore: {was}\nafter: {now}", loc="left")

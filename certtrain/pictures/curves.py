@@ -53,7 +53,8 @@ def _draw_lines(axes: Axes, lines: Lines, series: Series) -> None:
     for key, (label, colour) in lines.items():
         if key in series:
             marker = "." if len(series[key][0]) < 30 else None
-            axes.plot(*series[key], label=label, color=colour, marker=marker)
+            width = 3.5 if colour == ATTACKED else 1.5  # it often lies under the proved share
+            axes.plot(*series[key], label=label, color=colour, marker=marker, linewidth=width)
     is_share = any(key.endswith("accuracy") for key in lines)
     axes.set(ylim=(-0.02, 1.02) if is_share else (0, None))
     axes.grid()

@@ -19,7 +19,7 @@ def draw_radii(report: Report, profile: Profile, title: str, path: Path) -> None
         axes = figure.subplots()
         if profile.unbroken:
             attack = f"holds under a {ATTACK.steps}-step attack, {on}"
-            axes.plot(profile.eps, profile.unbroken, ".--", color=ATTACKED, label=attack)
+            axes.plot(profile.eps, profile.unbroken, "o--", color=ATTACKED, label=attack)
         axes.plot(
             profile.eps,
             profile.proved,

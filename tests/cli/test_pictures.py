@@ -56,7 +56,7 @@ def test_the_users_own_samples_are_drawn_but_not_uploaded(train, certify, figure
     assert uploaded("run") == {"curves", "radius"}
 
     certify(CHECKPOINT, "method=dual", "output_dir=out", "pictures=true")
-    assert figures[-2].axes[0].get_yticklabels()[0].get_text().startswith("x[0]")
+    assert figures[-2].axes[0].get_yticklabels()[0].get_text().startswith("x[0] a ")
     _, proved, result = figures[-1].axes[0].lines
     assert proved.get_label() == "proved by dual, the first 10 samples"
     assert list(result.get_ydata()) == [results()[0]["certified_accuracy"]]

@@ -28,16 +28,11 @@ def write_vnnlib(
     lower: Tensor,
     upper: Tensor,
     violations: Sequence[Sequence[Inequality]],
-    outputs: int | None = None,
+    outputs: int,
 ) -> None:
-    """States that, somewhere in the box, all the inequalities of one violation hold.
-
-    `outputs` is the network's number of them; by default, the last that is used ends them.
-    """
+    """States that, somewhere in the box, all the inequalities of one violation hold."""
     rows = [row for violation in violations for row in violation]
     used = [index for row in rows for index, value in row.on_y.items() if value]
-    if outputs is None:
-        outputs = 1 + max((index for row in rows for index in row.on_y), default=0)
     lines = [f"(declare-const X_{index} Real)" for index in range(lower.numel())]
     lines += ["", *(f"(declare-const Y_{index} Real)" for index in range(outputs)), ""]
     ends = zip(lower.flatten().tolist(), upper.flatten().tolist(), strict=True)

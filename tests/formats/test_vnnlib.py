@@ -169,7 +169,7 @@ def test_ors_over_outputs_are_not_multiplied_out(read):
 def test_the_largest_formulas_compile(tmp_path):
     size, path = 3000, tmp_path / "p.vnnlib"
     row = Inequality(dict.fromkeys(range(size), 2.0), {0: 1.0}, 0.0)
-    write_vnnlib(path, torch.zeros(size), torch.ones(size), [[row]])
+    write_vnnlib(path, torch.zeros(size), torch.ones(size), [[row]], outputs=1)
     deep = "(<= (+ (* 2 Y_0) X_0) (+ X_1 -1))"
     for level in range(31):
         deep = f"({'and' if level % 2 else 'or'} (<= Y_0 {level}) {deep})"

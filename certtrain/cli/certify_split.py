@@ -27,15 +27,16 @@ def _settings(job: Job, stored: Config) -> Config:
     """The checkpoint's data with the user's own settings, unless another data set is chosen."""
     settings = job.config["data"]
     name = settings.get("name", stored.get("name"))
-    if defaults := _defaults(name):
-        _refuse_idle(job, defaults)
-    if name == stored.get("name"):
+    defaults, inherited = _defaults(name), stored if name == stored.get("name") else {}
+    if defaults:
+        _refuse_idle(job, defaults | inherited)
+    if inherited:
         changed = {
             key: value
             for key, value in settings.items()
             if f"data.{key}" in job.overridden or value not in (None, defaults.get(key))
         }
-        settings = {**stored, **changed}
+        settings = inherited | changed
     return build.anchored(settings)
 
 
@@ -46,12 +47,12 @@ def _defaults(name: object) -> Config:
     return {}
 
 
-def _refuse_idle(job: Job, defaults: Config) -> None:
+def _refuse_idle(job: Job, known: Config) -> None:
     """A setting without effect would have other samples certified than were meant."""
     given = {key.split(".")[1] for key in job.overridden if key.startswith("data.")}
-    if idle := sorted(given - {*defaults, "root", "classes"}):
-        hint = did_you_mean(idle[0], defaults, "data.{}") or f" It has: {', '.join(defaults)}."
-        raise InputError(f"data={defaults['name']} has no setting data.{idle[0]}.{hint}")
+    if idle := sorted(given - {*known, "root", "classes"}):
+        hint = did_you_mean(idle[0], known, "data.{}") or f" It has: {', '.join(known)}."
+        raise InputError(f"data={known['name']} has no setting data.{idle[0]}.{hint}")
 
 
 def _on_rows(data: Config, stored: Config) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from certtrain.cli.stating import describe
 from certtrain.cli.train_parts import assemble
 from certtrain.errors import InputError
 from certtrain.formats.atomic import refuse_results, remove_partials
+from certtrain.models import Normalize
 from certtrain.settings import count, flag
 from certtrain.training import RobustModule, TensorData
 from certtrain.training.history import History
@@ -55,8 +56,7 @@ def run(job: Job) -> float | None:
         return None
 
     _take_folder(folder, config, in_place)
-    print(f"Training for {describe(module.property)}")
-    print(f"on {config['data']['name']}: {data.train.describe()}")
+    _announce(module, data, config["data"])
     last = folder / LAST
     with resumable(last, "resume", last), wandb_logger(folder, config["wandb"], config) as logger:
         trainer.loggers = [logger, history]
@@ -89,6 +89,17 @@ def _take_folder(folder: Path, config: Config, in_place: bool) -> None:
     for earlier in (folder / name for name in _OF_LAST_WEIGHTS):
         if earlier.exists():
             earlier.rename(f"{earlier}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+
+
+def _announce(module: RobustModule, data: TensorData, settings: Config) -> None:
+    print(f"Training for {describe(module.property)}")
+    print(f"on {settings['name']}: {data.train.describe()}")
+    has_layer = any(isinstance(layer, Normalize) for layer in module.model.modules())
+    if settings.get("normalize") == build.AUTO and not has_layer:
+        print(
+            "Note: Your model gets the raw features. Unless they are of about unit size, give it a "
+            "parameter `normalize`, and certtrain.models.Normalize(**normalize) as its first layer."
+        )
 
 
 @contextmanager

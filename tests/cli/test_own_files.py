@@ -1,4 +1,4 @@
-"""A checkpoint on other files than it was trained on."""
+"""What the commands say of the user's own files, and a checkpoint on new ones."""
 
 from pathlib import Path
 
@@ -41,6 +41,7 @@ def test_the_runs_own_test_file_is_not_taken_for_a_new_one(train, certify, capsy
     for name in ("own.csv", "test.csv", "new.csv"):
         table(name, ["a", "b", "kind"])
     train("data=csv", "data.path=own.csv", "data.test_path=test.csv", *BRIEF)
+    assert "raw features" not in capsys.readouterr().out
     certify(CHECKPOINT, "method=ibp", "attack=null", "data.path=new.csv")
     assert "test.csv, the run's own test file" in capsys.readouterr().out
 
@@ -54,3 +55,10 @@ def test_arrays_on_another_scale_are_remarked(train, certify, capsys):
         assert ("same units" in capsys.readouterr().out) == (factor == 255)
     with pytest.raises(SystemExit, match=r"no setting data\.test_path"):
         certify(CHECKPOINT, "data.test_path=new.npz")
+
+
+def test_a_model_without_a_standardising_layer_is_remarked(train, capsys):
+    table("own.csv", ["a", "b", "kind"])
+    own = "model._target_=torch.nn.Linear", "+model.in_features=2", "+model.out_features=2"
+    train("data=csv", "data.path=own.csv", *own, *BRIEF)
+    assert "raw features" in capsys.readouterr().out

@@ -7,9 +7,10 @@ import torch
 from certtrain.cli import printing, sweep
 from certtrain.cli.app import Config, Job
 from certtrain.cli.certify_inputs import read_inputs
-from certtrain.cli.folders import keep_config, refuse_results
+from certtrain.cli.folders import keep_config
 from certtrain.cli.stating import describe
 from certtrain.errors import InputError
+from certtrain.formats.atomic import refuse_results
 from certtrain.ranks import Ranks
 from certtrain.verify import Report, Verifier
 from certtrain.verify.subject import Subject
@@ -41,9 +42,10 @@ def certify(
     if job.sweep:
         print(f"\n{sweep.write_table(job.sweep, '.')}")
     if config["pictures"]:
-        from certtrain.pictures import draw_report  # matplotlib is slow to import
+        from certtrain.pictures import Names, draw_report  # matplotlib is slow to import
 
-        split, names = f"the test split of {data['name']}", samples.class_names or ()
+        split = f"the test split of {data['name']}"
+        names = Names(samples.class_names, samples.feature_names)
         printing.list_pictures(draw_report(subject, report, job.folder, split, names))
     return report
 

@@ -12,6 +12,7 @@ from certtrain.graph import products
 from certtrain.graph.ops import Conv, Pair, channels_first
 
 _THIN_CHANNELS, _LONGEST_LINE = 8, 100  # a line is one row of a map, with all its channels
+_WIDEST_BAND = 8  # kernel widths; the rest of the banded matrix is zeros
 _FEW_CHANNELS = 32
 
 
@@ -84,8 +85,7 @@ def _fastest(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Tensor:
     """Library kernels vectorise over channels, and crawl where there are few."""
     inputs = op.weight.shape[1]
     if op.is_plain and not any(_unread(op, maps, padding, size)):
-        thin = inputs <= _THIN_CHANNELS and size[1] * inputs <= _LONGEST_LINE
-        if thin and (maps.dtype == torch.float32 or not maps.is_cpu):
+        if _suits_lines(op, maps, size[1]):
             return _by_lines(op, maps, padding[1])[:, padding[0] :][:, : size[0]].contiguous()
         if inputs < _FEW_CHANNELS and _splits_into_phases(op, maps):
             whole = _by_phases(op, maps)
@@ -95,6 +95,14 @@ def _fastest(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Tensor:
     return torch.ops.aten.convolution_backward(
         maps.movedim(3, 1), like, op.weight, None, *settings
     )[0].movedim(1, 3)
+
+
+def _suits_lines(op: Conv, maps: Tensor, width: int) -> bool:
+    _, inputs, _, across = op.weight.shape
+    is_short = width * inputs <= _LONGEST_LINE and (inputs == 1 or width <= _WIDEST_BAND * across)
+    return (
+        inputs <= _THIN_CHANNELS and is_short and (maps.dtype == torch.float32 or not maps.is_cpu)
+    )
 
 
 def _by_lines(op: Conv, maps: Tensor, margin: int) -> Tensor:

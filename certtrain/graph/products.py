@@ -7,13 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LARGE = 2**23  # multiply-adds
+_PLAIN = (0, 0), (1, 1), (1, 1), 1  # padding, stride, dilation, groups
+_HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 def _is_large(values: Tensor, columns: int) -> bool:
     if torch.overrides.has_torch_function((values,)):  # a tracer must see the product as it is
         return False
     plain = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and values.numel() * columns >= LARGE
+    return _HAS_BOTH and plain and values.numel() * columns >= LARGE
 
 
 def matmul(values: Tensor, weight: Tensor) -> Tensor:
@@ -34,12 +36,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """oneDNN copies the filter into a layout of its own, so the larger matrix plays the image."""
     image = left.contiguous()[None, :, None].movedim(3, 1)
-    if right.is_contiguous():
+    if right.is_contiguous() and torch.get_num_threads() > 1:  # else torch would not take oneDNN
         maps = F.conv_transpose2d(image, right[:, :, None, None])
     elif right.numel() > max(left.numel(), len(left) * right.shape[1]) and right.T.is_contiguous():
         return _product(right.T, left.contiguous().T).T.contiguous()
     else:
-        maps = F.conv2d(image, right.T[:, :, None, None])
+        maps = torch.mkldnn_convolution(image, right.T[:, :, None, None], None, *_PLAIN)
     return maps.movedim(1, 3).reshape(len(left), -1)
 
 

@@ -25,7 +25,7 @@ from certtrain.training.update import Update
 
 _ACAS = PUBLIC / "vnncomp2021/acasxu"
 _INSTANCE = f"onnx={_ACAS}/ACASXU_run2a_1_6_batch_2000.onnx", f"vnnlib={_ACAS}/prop_3.vnnlib"
-_OBJECTIVES = "wong_kolter", "crown_ibp", "ibp", "mtl_ibp", "dl2", "cross_entropy"
+_OBJECTIVES = "wong_kolter", "ibp", "mtl_ibp", "dl2", "cross_entropy"
 _BATCH, _RATE = 50, 0.001
 
 

@@ -27,7 +27,7 @@ _HOMES = {
     "PGD": "attack",
     "Rules": "rules",
 }
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["FormulaError", "InputError", "UnsupportedModelError"]
 __all__ += list(_HOMES)
 

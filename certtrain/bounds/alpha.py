@@ -10,10 +10,10 @@ from torch import Tensor
 
 from certtrain.bounds.adam import Ascent
 from certtrain.bounds.backward import Turned, whole_row_radii
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.crown import Crown
 from certtrain.bounds.enclosure import Sweep
 from certtrain.bounds.rows import stored
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph
 from certtrain.graph.ops import Relu
 

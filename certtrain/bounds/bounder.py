@@ -9,12 +9,12 @@ from torch import Tensor
 
 from certtrain import replay
 from certtrain.bounds.allocator import keep_freed_memory
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.enclosure import Extent, Sweep
 from certtrain.bounds.kernels import absolute_dot, dot
 from certtrain.bounds.pooling import without_max_pools
 from certtrain.bounds.radii import given_row_radii
 from certtrain.bounds.replayed import replayed
-from certtrain.bounds.tiles import Budget
 from certtrain.errors import InputError
 from certtrain.graph import Graph
 from certtrain.graph.fusing import channels_last, fused
@@ -23,20 +23,6 @@ from certtrain.spec.region import Region
 _TENSORS_PER_NODE = 8  # centre, radius, slope, slack and their temporaries
 
 keep_freed_memory()
-
-
-def _device_bytes(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory
-
-
-def _default_megabytes(graph: Graph, like: Tensor) -> tuple[float, float]:
-    """A GPU wants few, large kernels; a CPU, chunks that fit its cache but outweigh the weights."""
-    if not like.is_cpu:
-        total = _device_bytes(like.device) if like.is_cuda else 2**35
-        return total / 2**23, total / 2**23
-    largest = max((tensor.numel() for tensor in graph.tensors()), default=0)
-    chunk = min(max(24, 12 * largest * like.element_size() / 2**20), 512)
-    return chunk, max(640, 6 * chunk)
 
 
 class Bound(NamedTuple):
@@ -94,7 +80,7 @@ class Bounder:
         graph = graph.to(rows.dtype)
         graph = self.rewritten(graph if self.rigorous else fused(graph, len(rows)), rows)
         graph = channels_last(graph)
-        budget = self.budget(graph, rows)
+        budget = Budget.of(self.memory_budget, graph, rows)
         size = max(1, budget.chunk // self.numbers_per_sample(graph, rows))
         pieces = [
             self._bound(graph, region[start : start + size], rows[start : start + size], budget)
@@ -124,11 +110,6 @@ class Bounder:
 
     def screens(self, sweep: Sweep) -> bool:
         return sweep.enclosures[0].centre.is_cpu if self.screen is None else self.screen
-
-    def budget(self, graph: Graph, like: Tensor) -> Budget:
-        given = self.memory_budget
-        megabytes = (given, given) if given else _default_megabytes(graph, like)
-        return Budget(*(max(1, int(each * 2**20) // like.element_size()) for each in megabytes))
 
     def numbers_per_sample(self, graph: Graph, rows: Tensor) -> int:
         widest = max(prod(node.shape) for node in graph.nodes)

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from certtrain.bounds.backward import Tilted, relaxed_node
 from certtrain.bounds.bounder import Bounder
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.enclosure import Range, Sweep
 from certtrain.bounds.linearised import linear_start, radii_from_rows
 from certtrain.bounds.lines import Line, adaptive_lines
 from certtrain.bounds.pooling import Pooled, without_max_pools
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Monotone, Relu
 

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from certtrain.bounds.backward import Relaxed, relaxed_node
 from certtrain.bounds.bounder import Bounder
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.enclosure import Enclosure, Sweep
 from certtrain.bounds.linearised import linear_start, radii_from_rows
 from certtrain.bounds.lines import parallel_lines
 from certtrain.bounds.sketch import sketched_start
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import Monotone, Relu
 

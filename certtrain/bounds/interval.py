@@ -6,8 +6,8 @@ from torch import Tensor
 
 from certtrain.bounds.backward import source_node
 from certtrain.bounds.bounder import Bounder
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.enclosure import Sweep
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph
 from certtrain.graph.ops import ONE_TO_ONE, Linear, Monotone
 

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from certtrain.bounds.backward import source_node
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.enclosure import Sweep
 from certtrain.bounds.radii import neuron_radii
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph, Node
 from certtrain.graph.ops import ONE_TO_ONE, Op, Permute, Scale, Shape
 

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from certtrain.bounds import second_layer
 from certtrain.bounds.backward import Relaxed, Source, row_radii
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.kernels import absolute_dot
 from certtrain.bounds.rows import Rows, Sites, Window, looked_up, natural, stored
-from certtrain.bounds.tiles import Budget, Capacity, Tile, fill
+from certtrain.bounds.tiles import Capacity, Tile, fill
 from certtrain.graph import Graph
 from certtrain.graph.ops import Conv, Linear, Shift
 
@@ -39,7 +40,7 @@ def neuron_radii(
 ) -> Tensor:
     """`estimate` [batch, *output shape], with the `wanted` (or all) radii from rows of `signs`."""
     shape, capacity = graph.output_shape, _capacity(graph, budget)
-    if patch := signs is None and _second_layer_patch(graph):
+    if patch := signs is None and _second_layer_patch(graph, budget.chunk):
         shared = max(capacity.shared, budget.chunk // (_COPIES_PER_NODE * patch))
         capacity = capacity._replace(shared=shared, dense_share=_SECOND_LAYER_DENSE_SHARE)
 
@@ -62,15 +63,15 @@ def neuron_radii(
     return natural(grid.view(stored(estimate, shape).shape), shape)
 
 
-def _second_layer_patch(graph: Graph) -> int | None:
+def _second_layer_patch(graph: Graph, room: int) -> int | None:
     """The size of the output's rows on the source, if `second_layer` can take them there."""
     node, ops = graph.nodes[-1], []
     while len(node.inputs) == 1:
         ops.append(node.op)
         node = graph.nodes[node.inputs[0]]
-    match ops:
-        case [Conv() as second, between, Conv() as first] if type(between) is Relaxed:
-            return second_layer.patch_size(first, second) if isinstance(node.op, Source) else None
+    match [*ops, node.op]:
+        case [Conv() as second, between, Conv() as first, Source()] if type(between) is Relaxed:
+            return second_layer.patch_size(first, second, room)
     return None
 
 

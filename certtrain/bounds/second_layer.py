@@ -18,10 +18,12 @@ from certtrain.graph.products import matmul
 _LARGEST_PATCH = 400  # numbers on the input; beyond that, the matrix is mostly zeros
 
 
-def patch_size(first: Conv, second: Conv) -> int | None:
-    """The numbers in each row on the input, if these two layers suit the product."""
+def patch_size(first: Conv, second: Conv, room: int) -> int | None:
+    """The numbers in each row on the input, if the layers suit the product and it fits `room`."""
     size = prod(first.footprint(second.weight.shape[2:])) * first.weight.shape[1]
-    return size if first.is_plain and second.is_plain and size <= _LARGEST_PATCH else None
+    between = second.weight[0].numel()
+    fits = size <= _LARGEST_PATCH and between * max(between, len(second.weight) * size) <= room
+    return size if first.is_plain and second.is_plain and fits else None
 
 
 def through_first(filters: Rows, slope: Tensor, first: Conv, shape: tuple[int, ...]) -> Rows:

@@ -16,13 +16,6 @@ from torch.utils.checkpoint import checkpoint
 _NEARLY_ALL = 0.97  # where a screen leaves this share, nearly all rows will have a gradient
 
 
-class Budget(NamedTuple):
-    """In numbers."""
-
-    chunk: int  # to work on at a time
-    kept: int  # for one layer's gradients; more are computed again
-
-
 class Capacity(NamedTuple):
     packed: int  # rows in a tile, where each site has its own choice of channels
     shared: int  # and where all have every channel

@@ -14,7 +14,7 @@ from certtrain.formats import checkpoint
 _FREE = (
     *("resume", "output_dir", "test", "wandb", "validation", "trainer", "property_file"),
     *("property.name", "data.root", "data.path", "data.test_path", "rules", "repair", "pictures"),
-    *("gpu", "data.features", "data.target", "data_sizes"),
+    *("gpu", "data.features", "data.target", "data.class_names", "data_sizes"),
 )
 _BINDING = ("gradient_clip", "limit_train_batches")  # the exceptions under `trainer`
 

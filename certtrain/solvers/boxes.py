@@ -9,10 +9,10 @@ from torch import Tensor
 from certtrain.bounds.alpha import turned_to_suit
 from certtrain.bounds.backward import pass_back, whole_row_radii
 from certtrain.bounds.bounder import row_centres
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.crown import Narrowed
 from certtrain.bounds.enclosure import Range, Sweep
 from certtrain.bounds.rows import Rows, natural
-from certtrain.bounds.tiles import Budget
 from certtrain.graph import Graph
 from certtrain.solvers.goal import Goal
 from certtrain.solvers.search import SolverFailure

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from certtrain.bounds import Dual
 from certtrain.bounds.backward import Relaxed, relaxed_node, row_radii, source_node
+from certtrain.bounds.budget import Budget
 from certtrain.bounds.crown import Narrowed
 from certtrain.bounds.enclosure import Enclosure, Range, Sweep
 from certtrain.bounds.rows import Rows, Sites, natural, stored
@@ -59,7 +60,7 @@ def _ranges(goal: Goal) -> dict[int, Range]:
     known: dict[int, Range] = {}
     for bounder in (Dual(screen=True), Narrowed(screen=True)):
         sweep = Sweep(goal.graph, goal.region, rigorous=True, known=known)
-        bounder.linearise(sweep, bounder.budget(goal.graph, goal.rows))
+        bounder.linearise(sweep, Budget.of(bounder.memory_budget, goal.graph, goal.rows))
         known = sweep.ranges
     return known
 

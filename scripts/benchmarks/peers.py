@@ -8,6 +8,7 @@ import sys
 import warnings
 from contextlib import nullcontext
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import torch
@@ -77,13 +78,21 @@ def peak_rate(dtype: torch.dtype) -> float:
     return 2 * batch * 16 * 16 * weight.numel() / timing.milliseconds
 
 
+def _convolution(maps: Any, weight: Any, *_: Any, out_shape: Any) -> int:
+    return 2 * prod(out_shape) * prod(weight[1:])
+
+
+_UNCOUNTED = {torch.ops.aten.mkldnn_convolution: _convolution}
+
+
 def operations(case: Case) -> int:
     """Those of our own matrix products and convolutions, in one call."""
     task, _ = case.task()
     work = OURS["trainer"](task) or OURS["python"](task)
     assert work
+    counter = FlopCounterMode(display=False, custom_mapping=_UNCOUNTED)
     # A GPU replays nothing that is asked for on the stream of its captures.
-    with FlopCounterMode(display=False) as counter, aside(DEVICE) if ON_GPU else nullcontext():
+    with counter, aside(DEVICE) if ON_GPU else nullcontext():
         work(task.example)
     return counter.get_total_flops()
 
@@ -102,10 +111,11 @@ def row(case: Case, peers: list[str]) -> list[str]:
     own = timings.get("trainer") or timings["python"]
     if not name:
         return [*cells, "", f"{own.megabytes:.0f}", f"{own.check:.4g}"]
+    memory = f"{own.megabytes:.0f} / {min(each.megabytes for each in rivals.values()):.0f}"
     return [
         *cells,
         f"{_figure(rivals[name].milliseconds)} {_INITIALS[name]}",
-        f"{own.megabytes:.0f} / {min(each.megabytes for each in rivals.values()):.0f}",
+        memory if case.work != "alpha_crown" else "",  # the peer has run before, to match ours
         f"{own.check:.4g} / {rivals[name].check:.4g}",
     ]
 

@@ -9,7 +9,7 @@ import warnings
 from contextlib import nullcontext
 from functools import cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F

@@ -56,7 +56,7 @@ repair:
 
 gpu:
   replay: true  # each step as a CUDA graph
-  compile_after: 60  # seconds, after which the step's kernels are fused; null for never
+  compile_after: null  # seconds, after which the step's kernels are fused
 
 trainer:  # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE
   max_epochs: 60

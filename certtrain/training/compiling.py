@@ -1,6 +1,7 @@
 """A step's gradients as one graph of torch's own operations, whose elementwise work is fused."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,16 +10,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from certtrain.training.loss import Gradients, Loss, Moment
 
-OPTIONS: dict[str, Any] = {}
+_FUSE = partial(torch.compile, fullgraph=True, dynamic=False)
 
 
 def compiled(
     loss: Loss,
     like: Moment,
     examples: Sequence[Tensor],
-    compiler: Callable[..., Any] = lambda graph: torch.compile(
-        graph, fullgraph=True, dynamic=False, options=OPTIONS
-    ),
+    compiler: Callable[..., Any] = _FUSE,
 ) -> Callable[..., Gradients]:
     """Stands in for `loss.gradients` on moments of one kind. Making it leaves no trace on the run.
 

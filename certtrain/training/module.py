@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -42,7 +43,7 @@ class Plan:
     batch_norm_samples: int = 10_000  # on which its statistics are estimated after each epoch
     config: Mapping[str, Any] = field(default_factory=dict)  # plain data, saved in checkpoints
     replay: bool = True  # whether a GPU may replay the step as a graph
-    compile_after: float = 60  # seconds of replaying
+    compile_after: float = inf  # seconds of replaying
 
 
 class RobustModule(LightningModule):

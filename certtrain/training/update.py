@@ -34,8 +34,8 @@ class Update:
     """Takes the loss, its gradients and the optimiser's step. Returns what there is to log,
     in tensors that the next step overwrites.
 
-    A kind of step is compiled once it has taken `compile_after` seconds, which is about what that
-    costs. A step that cannot be a graph runs as it is, and `obstacle` says why.
+    A kind of step is compiled once it has taken `compile_after` seconds.
+    A step that cannot be a graph runs as it is, and `obstacle` says why.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ _ON_GPU = """
     crown_ibp-step:cnn7:128 ibp-step:cnn7:128 ibp-mixed:cnn7:128 ibp-step:resnet:128
 """
 CASES = (_SHARED + (_ON_GPU if ON_GPU else _ON_CPU)).split()
-# A long run compiles its step. That takes up to a minute, so only these cases show it.
+# Compiling a step takes up to a minute, so only these cases show it.
 _COMPILED = (*CASES[:2], CASES[3], *CASES[-4:-1]) if ON_GPU else ()
 _COLUMNS = ["python", "trainer", *["compiled"] * ON_GPU]
 _INITIALS = {"convex_adversarial": "(c)", "auto_LiRPA": "(a)", "property_driven_ml": "(p)"}

@@ -54,8 +54,8 @@ class Update:
 
     def __call__(self, x: Tensor, labels: Tensor, moment: Moment) -> Logs:
         rates = [group["lr"] for group in self.optimizer.param_groups]
-        numbers = torch.tensor([*moment.numbers(), *rates]).to(x.device, non_blocking=True)
-        tensors = x, labels, numbers
+        numbers = torch.tensor([*moment.numbers(), *rates], dtype=torch.float32)
+        tensors = x, labels, numbers.to(x.device, non_blocking=True)
         fresh = _Kind(partial(self.loss.gradients, moment), self.compile_after)
         if self.obstacle:
             return self._step(fresh, *tensors)

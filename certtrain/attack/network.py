@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from certtrain.bounds.backward import pass_back
@@ -35,6 +34,6 @@ class Network:
             return Rows(stored(on_input, before)[:, None], before, rows.sites)
 
         start = gradient.to(values[-1].dtype)[:, None]
-        rows = Rows(start, nodes[-1].shape, Sites(torch.empty(0)))
+        rows = Rows(start, nodes[-1].shape, Sites())
         pass_back(self.graph, len(nodes) - 1, rows, cross)
         return found[0]

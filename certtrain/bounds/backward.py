@@ -122,5 +122,4 @@ def row_radii(graph: Graph, start: int, rows: Rows, seen: dict[int, Rows] | None
 
 def whole_row_radii(graph: Graph, rows: Tensor, seen: dict[int, Rows] | None = None) -> Tensor:
     """`given_row_radii` in one piece."""
-    samples = Sites(torch.arange(len(rows), device=rows.device))
-    return row_radii(graph, len(graph.nodes) - 1, Rows(rows, graph.output_shape, samples), seen)
+    return row_radii(graph, len(graph.nodes) - 1, Rows(rows, graph.output_shape, Sites()), seen)

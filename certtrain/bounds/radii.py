@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from certtrain.bounds import second_layer
-from certtrain.bounds.backward import Relaxed, Source, row_radii
+from certtrain.bounds.backward import Relaxed, Source, row_radii, whole_row_radii
 from certtrain.bounds.budget import Budget
 from certtrain.bounds.kernels import absolute_dot
 from certtrain.bounds.rows import Rows, Sites, Window, looked_up, natural, stored
@@ -23,6 +23,9 @@ _DENSE_SHARE, _SECOND_LAYER_DENSE_SHARE = 0.6, 0.3
 
 def given_row_radii(graph: Graph, rows: Tensor, budget: Budget) -> Tensor:
     """The radii [batch, rows] of rows [batch, rows, outputs] on the graph's output."""
+    capacity = _capacity(graph, budget)
+    if prod(rows.shape[:2]) <= capacity.shared:
+        return whole_row_radii(graph, rows)
 
     def compute(tile: Tile, tensors: Sequence[Tensor]) -> Tensor:
         *weights, rows = tensors
@@ -32,7 +35,7 @@ def given_row_radii(graph: Graph, rows: Tensor, budget: Budget) -> Tensor:
         return row_radii(graph.with_tensors(weights), len(graph.nodes) - 1, chosen)
 
     grid = rows.new_zeros(rows.shape[:2])
-    return fill(grid, None, compute, [*graph.tensors(), rows], _capacity(graph, budget))
+    return fill(grid, None, compute, [*graph.tensors(), rows], capacity)
 
 
 def neuron_radii(

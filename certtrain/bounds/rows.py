@@ -44,7 +44,7 @@ def looked_up(values: Tensor, places: Tensor) -> Tensor:
 class Sites(NamedTuple):
     """Where each group of rows started; every field is [groups]."""
 
-    sample: Tensor
+    sample: Tensor | None = None  # None: each sample in turn, with no window
     y: Tensor | None = None
     x: Tensor | None = None
 
@@ -97,6 +97,8 @@ class Rows:
 
     def read(self, *tables: Tensor, per_sample: bool = True) -> list[Tensor]:
         """The entries of each `table` that lie under these rows, [groups, 1, ...]."""
+        if self.sites.sample is None:
+            return [each[:-1, None] for each in tables]
         if self.window is None:
             return [looked_up(each, self.sites.sample)[:, None] for each in tables]
         channels, area = self.shape[0], prod(self.shape[1:])

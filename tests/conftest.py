@@ -6,8 +6,6 @@ import torch
 from hypothesis import HealthCheck, settings
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -14,7 +14,6 @@ from certtrain.graph.ops import Conv, Pair, channels_first
 _THIN_CHANNELS, _LONGEST_LINE = 8, 100  # a line is one row of a map, with all its channels
 _WIDEST_BAND = 8  # kernel widths; the rest of the banded matrix is zeros
 _FEW_CHANNELS = 32
-_UNFOLDED_CHANNELS = 3
 
 
 def transposed_conv(op: Conv, values: Tensor, padding: Pair, size: Pair) -> Tensor:
@@ -49,33 +48,17 @@ class _Transposed(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(maps, weight)
         ctx.settings = op.stride, padding, op.dilation, op.groups
-        ctx.unfolds = not maps.is_cpu and op.is_plain and weight.shape[1] <= _UNFOLDED_CHANNELS
         return _fastest(replace(op, weight=weight), maps, padding, size)
 
     @staticmethod
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         (maps, weight), for_maps, for_weight = ctx.saved_tensors, None, None
-        if ctx.unfolds:
-            for_maps, for_weight = _unfolded_gradients(outputs[0], maps, weight, *ctx.settings[:2])
-            return for_maps, for_weight, None, None, None
         gradient = outputs[0].contiguous().movedim(3, 1)
         if ctx.needs_input_grad[0]:
             for_maps = F.conv2d(gradient, weight, None, *ctx.settings).movedim(1, 3)
         if ctx.needs_input_grad[1]:
             for_weight = conv2d_weight(gradient, weight.shape, maps.movedim(3, 1), *ctx.settings)
         return for_maps, for_weight, None, None, None
-
-
-def _unfolded_gradients(
-    gradient: Tensor, maps: Tensor, weight: Tensor, stride: Pair, padding: Pair
-) -> tuple[Tensor, Tensor]:
-    """cuDNN has no fast kernels for so few channels."""
-    windows = F.pad(gradient, (0, 0, padding[1], padding[1], padding[0], padding[0]))
-    for axis in (0, 1):
-        windows = windows.unfold(1 + axis, weight.shape[2 + axis], stride[axis])
-    windows = windows.reshape(len(maps), -1, weight[0].numel())
-    for_weight = (maps.flatten(1, 2).mT @ windows).sum(0).view(weight.shape)
-    return (windows @ weight.flatten(1).T).view(maps.shape), for_weight
 
 
 def _fastest(op: Conv, maps: Tensor, padding: Pair, size: Pair) -> Tensor:

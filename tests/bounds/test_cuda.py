@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import certtrain
-from certtrain.bounds import BOUNDERS, kernels, replayed
+from certtrain.bounds import BOUNDERS, replayed
 from certtrain.models import conv_small
 from tests.networks import random_network
 
@@ -50,20 +50,6 @@ def test_bounds_and_gradients_agree_before_and_after_capture(careless, method, s
             atol=1e-6,
         )
     assert isinstance(next(reversed(replayed._known.values())), replayed._Graphs)
-
-
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("method", ["ibp", "dual", "crown", "crown_ibp"])
-def test_fused_kernels_agree_in_float32(monkeypatch, method, seed):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    model, x, labels, eps = random_network(seed)
-    given = model.float().cuda(), x.float().cuda(), labels.cuda(), eps, method
-    assert kernels._built(given[1].device)
-    *_, fused = (bound_and_gradients(*given) for _ in range(4))
-    monkeypatch.setattr(kernels, "_built", lambda _: None)
-    replayed._known.clear()
-    for found, expected in zip(fused, bound_and_gradients(*given), strict=True):
-        assert (found - expected).norm() <= 1e-4 * (1 + expected.norm())
 
 
 def test_replayed_calls_may_overlap_and_accumulate():

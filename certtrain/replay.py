@@ -18,6 +18,10 @@ REHEARSALS = 2  # plain runs before a capture, in which libraries set themselves
 _WAITS = "called a synchronizing CUDA operation"
 
 
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 @cache
 def _own_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)

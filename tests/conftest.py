@@ -1,9 +1,13 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from certtrain.replay import Recording
+from tests import stand_in
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 settings.register_profile(
@@ -29,6 +33,23 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The GPU; without one, the CPU with a stand-in for its graphs."""
+    if torch.cuda.is_available():
+        return "cuda"
+    stand_in.install(monkeypatch)
+    return "cpu"
+
+
+@pytest.fixture
+def replays():
+    """Counts the replays of graphs."""
+    real = Recording.__call__
+    with mock.patch.object(Recording, "__call__", autospec=True, side_effect=real) as spy:
+        yield spy
 
 
 @pytest.fixture

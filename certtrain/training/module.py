@@ -13,6 +13,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from certtrain import replay
 from certtrain.bounds import BOUNDERS, Dual
 from certtrain.formats import checkpoint
 from certtrain.graph import checked_trace, trace
@@ -134,7 +135,9 @@ class RobustModule(LightningModule):
 
     def _replayed_update(self) -> Update | None:
         trainer, optimizer = self.trainer, self.trainer.optimizers[0]
-        alone = self.device.type == "cuda" and isinstance(trainer.strategy, SingleDeviceStrategy)
+        alone = replay.has_graphs(self.device) and isinstance(
+            trainer.strategy, SingleDeviceStrategy
+        )
         suits = type(optimizer) in OPTIMIZERS and trainer.precision != "16-mixed"
         if not (self.plan.replay and alone and suits):
             return None

@@ -98,7 +98,7 @@ class Update:
         for parameter, gradient in zip(self.loss.learnt(), gradients, strict=True):
             parameter.grad = None if gradient is None else _laid_out_like(parameter, gradient)
         rates = numbers[-len(self.optimizer.param_groups) :]
-        with torch.autocast("cuda", enabled=False), _on_device(self.optimizer, rates):
+        with torch.autocast(x.device.type, enabled=False), _on_device(self.optimizer, rates):
             self.clip_gradients()
             self.optimizer.step()
         return logs

@@ -1,6 +1,7 @@
 """On a GPU, a replayed step must do what the CPU's plain step does."""
 
 import random
+from itertools import count
 from math import inf
 
 import pytest
@@ -10,12 +11,11 @@ from torch.optim import SGD, AdamW
 
 from certtrain.objectives import Certified, CrossEntropy, Objective
 from certtrain.spec import read_property
+from certtrain.training import update as updating
 from certtrain.training.loss import Loss, Moment
 from certtrain.training.update import Update
 from tests.networks import Lambda
 from tests.training.steps import small_loss
-
-pytestmark = pytest.mark.cuda
 
 
 def moments(objective, one_kind):
@@ -35,9 +35,9 @@ def moments(objective, one_kind):
         ("wong_kolter", SGD, 0),
     ],
 )
-def test_replayed_training_follows_the_cpu(capsys, names, optimizer, compile_after):
+def test_replayed_training_follows_the_cpu(gpu, replays, capsys, names, optimizer, compile_after):
     loss, on_gpu = small_loss(names), small_loss(names)
-    plain, replayed = loss.model, on_gpu.model.cuda()
+    plain, replayed = loss.model, on_gpu.model.to(gpu)
     replayed.load_state_dict(plain.state_dict())
     settings = {"momentum": 0.5} if optimizer is SGD else {"eps": 1e-3}
     optimizers = [optimizer(each.parameters(), **settings) for each in (plain, replayed)]
@@ -50,12 +50,13 @@ def test_replayed_training_follows_the_cpu(capsys, names, optimizer, compile_aft
         value, expected = loss(x, labels, moment)
         value.backward()
         optimizers[0].step()
-        logs = update(x.cuda(), labels.cuda(), moment)
+        logs = update(x.to(gpu), labels.to(gpu), moment)
         assert logs.keys() == expected.keys()
         expected.pop("train/unstable_relus", None)  # screening rounds otherwise
         for name, value in expected.items():
             assert float(logs[name]) == pytest.approx(float(value), rel=1e-4, abs=1e-6), name
     assert capsys.readouterr().out == ""
+    assert replays.call_count >= 10
     assert optimizers[1].param_groups[0] | {"params": 0} == optimizers[0].param_groups[0] | {
         "params": 0
     }
@@ -72,20 +73,46 @@ def test_replayed_training_follows_the_cpu(capsys, names, optimizer, compile_aft
         (lambda m: setattr(m, "one", m.one + 1) or 1, "changes an attribute"),
     ],
 )
-def test_a_step_that_depends_on_the_host_is_not_replayed(factor, reason):
+def test_a_step_that_depends_on_the_host_is_not_replayed(gpu, factor, reason):
     calls = []
 
     def forward(module, x):
         calls.append(x)
         return module.dense(x) * factor(module)
 
-    model = Lambda(forward, dense=nn.Linear(3, 2), one=torch.ones(())).cuda()
+    model = Lambda(forward, dense=nn.Linear(3, 2), one=torch.ones(())).to(gpu)
     objective = Objective({"a": CrossEntropy(), "b": Certified()})
     loss = Loss(model, read_property("classification", eps=0.1), objective)
     update = Update(loss, torch.optim.Adam(model.parameters()))
     for _ in range(7):
         update(
-            torch.rand(4, 3).cuda(), torch.zeros(4).long().cuda(), Moment(1, 1, {"a": 1, "b": 1})
+            torch.rand(4, 3).to(gpu), torch.zeros(4).long().to(gpu), Moment(1, 1, {"a": 1, "b": 1})
         )
     assert reason in update.obstacle
     assert len(calls) == 7
+
+
+def losses(gpu, steps, **settings):
+    torch.manual_seed(0)
+    loss = small_loss("ibp")
+    update = Update(loss, SGD(loss.model.to(gpu).parameters(), 0.01), **settings)
+    moment = Moment(1.0, 1.0, loss.objective.scheduled(0))
+    batches = torch.rand(steps, 8, 1, 8, 8).double().to(gpu), torch.randint(4, (steps, 8)).to(gpu)
+    return [float(update(*batch, moment)["train/loss"]) for batch in zip(*batches, strict=True)]
+
+
+def test_compiling_in_the_middle_of_a_run_changes_no_step(gpu, replays, monkeypatch, capsys):
+    expected = losses(gpu, 12)
+    monkeypatch.setattr(updating, "perf_counter", count().__next__)  # a second a step
+    assert losses(gpu, 12, compile_after=6) == pytest.approx(expected, rel=1e-6)
+    assert replays.call_count == 10 + 8  # the compiled step is rehearsed anew
+    assert capsys.readouterr().out == ""
+
+
+def test_a_step_that_fills_the_memory_runs_as_it_is(gpu, replays, monkeypatch, capsys):
+    expected = losses(gpu, 5)
+    replays.reset_mock()
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 2**50)
+    assert losses(gpu, 5) == pytest.approx(expected, rel=1e-6)
+    assert not replays.called
+    assert "too much of the GPU's memory" in capsys.readouterr().out

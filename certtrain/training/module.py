@@ -135,11 +135,9 @@ class RobustModule(LightningModule):
 
     def _replayed_update(self) -> Update | None:
         trainer, optimizer = self.trainer, self.trainer.optimizers[0]
-        alone = replay.has_graphs(self.device) and isinstance(
-            trainer.strategy, SingleDeviceStrategy
-        )
+        alone = isinstance(trainer.strategy, SingleDeviceStrategy)
         suits = type(optimizer) in OPTIMIZERS and trainer.precision != "16-mixed"
-        if not (self.plan.replay and alone and suits):
+        if not (self.plan.replay and replay.has_graphs(self.device) and alone and suits):
             return None
         clipping = trainer.gradient_clip_val, trainer.gradient_clip_algorithm
         clip = partial(self.clip_gradients, optimizer, *clipping)

@@ -34,20 +34,19 @@ def test_training_is_replayed_and_certified_alike_on_both_devices(
     assert counts[0] == counts[1]
 
 
-def test_label_rules_are_replayed(gpu, replays, train):
+def test_label_rules_are_replayed(gpu, replays, train, capsys):
     x = np.random.default_rng(0).random((200, 5), dtype=np.float32)
     np.savez("labels.npz", x_train=x, y_train=(x[:, :3] > 0.5).astype(np.uint8))
     given = "data=npz", "data.path=labels.npz", "rules='y[0] or y[1]'", "batch_size=10"
     train(*given, "objective=[semantic,product]")
+    assert "not replayed" not in capsys.readouterr().out
     assert replays.called
 
 
 @pytest.mark.parametrize("on_gpu", [(True, True), (True, False), (False, True)])
 def test_a_run_resumes_on_either_device(gpu, replays, train, on_gpu):
-    where = {
-        True: [f"trainer.accelerator={gpu}"],
-        False: ["trainer.accelerator=cpu", "gpu.replay=false"],
-    }
+    plain = ["gpu.replay=false"] if gpu == "cpu" else []  # the stand-in would replay on any CPU
+    where = {True: [f"trainer.accelerator={gpu}"], False: ["trainer.accelerator=cpu", *plain]}
     same = "batch_size=10", "trainer.max_epochs=3", "trainer.gradient_clip_val=0.1"
     train(*same, *where[False], "output_dir=whole")
     train(*same, *where[on_gpu[0]], "trainer.max_steps=10", "output_dir=run")

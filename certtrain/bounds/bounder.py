@@ -60,13 +60,14 @@ class Bounder:
     def __call__(self, graph: Graph, region: Region, rows: Tensor) -> Bound:
         with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
             extent = Extent(region.centre, region.radius, region.is_box)
-            if rows.is_cuda and self._replays() and not replay.is_nested(rows.device):
+            if self._replays(rows.device):
                 return Bound(self._replayed(graph, extent, rows), None)
             return self._in_pieces(graph, extent, rows)
 
-    def _replays(self) -> bool:
+    def _replays(self, device: torch.device) -> bool:
         reads_back = self.screen or not self.has_static_shapes or torch.is_anomaly_enabled()
-        return self.replays and not (reads_back or self.counts)
+        suits = self.replays and not (reads_back or self.counts)
+        return suits and replay.has_graphs(device) and not replay.is_nested(device)
 
     def _replayed(self, graph: Graph, region: Extent, rows: Tensor) -> Tensor:
         def lower(rows: Tensor, centre: Tensor, radius: Tensor, *tensors: Tensor) -> Tensor:

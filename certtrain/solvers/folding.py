@@ -98,8 +98,7 @@ class _Folder:
         """The weight, bias and noise of flat rows [rows, entries] on a node."""
         shape, seen = self.linear.nodes[index].shape, dict[int, Rows]()
         values = stored(rows.view(1, len(rows), *shape), shape).contiguous()
-        first = Sites(torch.zeros(1, dtype=torch.long, device=rows.device))
-        noise = row_radii(self.linear, index, Rows(values, shape, first), seen)[0]
+        noise = row_radii(self.linear, index, Rows(values, shape, Sites()), seen)[0]
         columns = [
             natural(seen[node].values[0], seen[node].shape).flatten(1)[:, kept]
             if node in seen

@@ -30,10 +30,13 @@ class Source(Noisy):
     is_box: bool
 
     def cross(self, rows: Rows) -> tuple[Tensor, None]:
-        (radius,) = rows.read(self.radius)
+        return self.radii(rows.values, *rows.read(self.radius)), None
+
+    def radii(self, values: Tensor, radius: Tensor) -> Tensor:
+        """Of rows, given the part of the source's radius that lies under them."""
         if self.is_box:
-            return absolute_dot(rows.values, radius), None
-        return torch.linalg.vector_norm((rows.values * radius).flatten(2), dim=2), None
+            return absolute_dot(values, radius)
+        return torch.linalg.vector_norm(values.flatten(2) * radius.flatten(2), dim=2)
 
 
 @dataclass(frozen=True, eq=False)

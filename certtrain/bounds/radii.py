@@ -81,10 +81,11 @@ def _second_layer_patch(graph: Graph, room: int) -> int | None:
 def _second_layer_radii(graph: Graph, between: int, filters: Rows) -> Tensor:
     relaxed, (first,), _ = graph.nodes[between]
     conv, (before,), _ = graph.nodes[first]
-    assert isinstance(relaxed, Relaxed) and isinstance(conv, Conv)
+    source, _, shape = graph.nodes[before]
+    assert isinstance(relaxed, Relaxed) and isinstance(conv, Conv) and isinstance(source, Source)
     slope, noise = filters.read(relaxed.slope, relaxed.noise)
-    rows = second_layer.through_first(filters, slope, conv, graph.nodes[before].shape)
-    return absolute_dot(filters.values, noise) + row_radii(graph, before, rows)
+    at_source = second_layer.source_radii(filters, slope, conv, source, shape)
+    return absolute_dot(filters.values, noise) + at_source
 
 
 def _neuron_rows(graph: Graph, tile: Tile) -> tuple[int, Rows]:

@@ -10,9 +10,10 @@ from math import prod
 import torch
 from torch import Tensor
 
+from certtrain.bounds.backward import Source
 from certtrain.bounds.convolution import transposed_conv
 from certtrain.bounds.rows import Rows
-from certtrain.graph.ops import Conv
+from certtrain.graph.ops import Conv, Shape
 from certtrain.graph.products import matmul
 
 _LARGEST_PATCH = 400  # numbers on the input; beyond that, the matrix is mostly zeros
@@ -26,20 +27,22 @@ def patch_size(first: Conv, second: Conv, room: int) -> int | None:
     return size if first.is_plain and second.is_plain and fits else None
 
 
-def through_first(filters: Rows, slope: Tensor, first: Conv, shape: tuple[int, ...]) -> Rows:
-    """`filters`, which all groups share, times `slope`, on the input of `first`, of `shape`."""
+def source_radii(filters: Rows, slope: Tensor, first: Conv, source: Source, shape: Shape) -> Tensor:
+    """The radii that `filters`, which all groups share, times `slope` pick up at the source."""
     assert filters.window
     patch, size = filters.values.shape[2:], first.footprint(filters.values.shape[2:4])
     cells = torch.eye(prod(patch), dtype=slope.dtype, device=slope.device).view(1, -1, *patch)
-    reads = transposed_conv(first, cells, (0, 0), size).view(patch[0], -1, *size, shape[0])
+    reads = transposed_conv(first, cells, (0, 0), size)
+    window = filters.window.before(first.stride, first.padding)
+    (radius,) = Rows(reads, shape, filters.sites, window).read(source.radius)
+    reads = reads.view(patch[0], -1, *size, shape[0])
     weights, slope = filters.values[0].flatten(2).movedim(0, 2), slope[:, 0].flatten(2)
-    bands = []
-    for lines, between in _bands(first, size[0], whole=not slope.is_cpu):
+    parts = []
+    for lines, between in _bands(first, size[0], whole=not (slope.is_cpu and source.is_box)):
         matrix = weights[between, :, :, None] * reads[between, :, None, lines].flatten(3)
         band = matmul(slope[:, between].flatten(1), matrix.flatten(2).flatten(0, 1))
-        bands.append(band.view(len(slope), weights.shape[2], -1, size[1], shape[0]))
-    values = torch.cat(bands, dim=2) if len(bands) > 1 else bands[0]
-    return Rows(values, shape, filters.sites, filters.window.before(first.stride, first.padding))
+        parts.append(source.radii(band.view(len(slope), weights.shape[2], -1), radius[:, :, lines]))
+    return sum(parts[1:], parts[0])
 
 
 def _bands(first: Conv, lines: int, whole: bool) -> list[tuple[slice, slice]]:

@@ -29,6 +29,14 @@ def _waits(op):
     return torch.Tag.data_dependent_output in op.tags or op is torch.ops.aten.nonzero.default
 
 
+def _only_views(op, given, result):
+    """Such an operation launches no kernel, and so is not part of a graph."""
+    if not op.is_view:
+        return torch.Tag.inplace_view in op.tags
+    storages = {each.untyped_storage().data_ptr() for each in _tensors((given[0][0], result))}
+    return len(storages) == 1
+
+
 class _Graph(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -41,7 +49,8 @@ class _Graph(TorchDispatchMode):
             for storage in (each.untyped_storage() for each in _tensors(given)):
                 self.before.setdefault(storage.data_ptr(), (storage, storage.clone()))
         result = op(*arguments, **(named or {}))
-        self.calls.append((op, _aliases(given), _aliases(_tensors(result))))
+        if not _only_views(op, given, result):
+            self.calls.append((op, *given, _aliases(_tensors(result))))
         return result
 
     @contextmanager
@@ -53,8 +62,7 @@ class _Graph(TorchDispatchMode):
 
     def replay(self):
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            for op, given, results in self.calls:
-                arguments, named = _aliases(given)
+            for op, arguments, named, results in self.calls:
                 for kept, new in zip(results, _tensors(op(*arguments, **named)), strict=True):
                     if kept.data_ptr() != new.data_ptr():
                         kept.copy_(new)

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
-.PHONY: install demo test lint check-wheel benchmark gpu
+.PHONY: install demo test test-slow lint check-wheel benchmark gpu
 
 install: .venv/.installed
 
@@ -16,7 +17,10 @@ demo: install
 	$(BIN)/python scripts/certify.py checkpoint=$$run/checkpoints/last.ckpt output_dir=$$run/certify
 
 test: install
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

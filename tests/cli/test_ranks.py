@@ -37,6 +37,7 @@ def run_script(name, *arguments, launcher=()):
     return run.stdout
 
 
+@pytest.mark.slow
 def test_two_ranks_take_the_same_step_and_count_each_sample_once(train):
     train(*STEP, "output_dir=one")
     printed = run_script("train", *STEP, "trainer.devices=2")
@@ -51,6 +52,7 @@ def test_two_ranks_take_the_same_step_and_count_each_sample_once(train):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "settings"), [(TORCHRUN, []), ([], ["devices=2"])])
 def test_two_ranks_write_the_same_report(train, certify, launcher, settings):
     train("output_dir=run", "trainer.max_epochs=20", "model.hidden=[16]")

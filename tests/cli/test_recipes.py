@@ -79,6 +79,7 @@ def test_a_folder_of_pictures(train, certify):
     assert (results()[0]["samples"], results()[0]["certified_accuracy"]) == (8, 1)
 
 
+@pytest.mark.slow
 def test_optuna_maximises_the_validation_score_on_joblibs_workers(train):
     for plugin in ("hydra_optuna_sweeper", "hydra_joblib_launcher"):
         pytest.importorskip(f"hydra_plugins.{plugin}")

@@ -8,6 +8,7 @@ from certtrain.formats.checkpoint import load_weights
 from certtrain.models import conv_small, mlp
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weights", "eps", "clean_errors", "dual_errors"),
     [

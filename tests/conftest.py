@@ -23,7 +23,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU")
-    config.addinivalue_line("markers", "slow: a whole test set, or a job on several processes")
+    config.addinivalue_line("markers", "slow: long training, a whole test set, or many processes")
 
 
 def pytest_runtest_setup(item):

@@ -72,6 +72,7 @@ loaded("lightning")
 """
 
 
+@pytest.mark.slow
 def test_slow_imports_wait_until_they_are_needed(tmp_path):
     write_onnx(trace(mlp((1,), 1, [2]), torch.zeros(1, 1)), tmp_path / "net.onnx")
     (tmp_path / "p.vnnlib").write_text(f"{DECLARED}{BOX}(assert (<= Y_0 9))")

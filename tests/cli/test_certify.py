@@ -21,6 +21,7 @@ def results(folder="out"):
         return json.loads(Path(folder, "report.json").read_text()), list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_third_of_the_default_run_certifies_most_digits(train, certify, capsys):
     train("output_dir=run", "data.limit=null", "data.validation=0", "trainer.max_epochs=20")
     certify(CHECKPOINT, "output_dir=out")

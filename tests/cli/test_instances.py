@@ -61,6 +61,7 @@ def test_one_instance(certify, files, capsys, violation, box, word):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_a_list_goes_on_past_a_damaged_file(certify, files, workers):
     names = (
         files("=a.vnnlib", "(>= Y_0 1)"),

@@ -25,6 +25,7 @@ from tests.data.test_images import save
         ("mtl_ibp", "classification"),
     ],
 )
+@pytest.mark.slow
 def test_each_interval_objective_learns_something_provable(train, objective, stated):
     settings = "data.limit=null", "trainer.max_epochs=5", "attack.steps=1", "eps=0.05", "test=100"
     train(f"objective={objective}", f"property={stated}", *settings, "model=cnn", "output_dir=run")

@@ -33,6 +33,7 @@ def answers(report):
     return [verdict.answer for verdict in report.verdicts]
 
 
+@pytest.mark.slow
 def test_a_task_that_hangs_or_crashes_takes_no_other():
     tasks = [
         Task("hangs", partial(time.sleep, 600), 0.1),
@@ -60,6 +61,7 @@ def test_workers_need_not_pickle_the_model(monkeypatch):
     assert answers(certtrain.certify(model, X, LABELS, 1, workers=1)) == ANSWERS
 
 
+@pytest.mark.slow
 def test_workers_serve_a_script_without_a_main_guard_and_die_with_it(tmp_path):
     torch.save((TWINS.state_dict(), X, LABELS), tmp_path / "case.pt")
     (tmp_path / "script.py").write_text(

@@ -25,6 +25,7 @@ from certtrain.cli.app import launch
 from certtrain.data import idx, load_split, npz, table
 from certtrain.formats import checkpoint, dimacs, instances
 from certtrain.spec import read_property, yaml_file
+from tests.formats.test_pickled_tensors import save_unzipped
 from tests.networks import seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of Pillow and torch, on damage
@@ -142,6 +143,17 @@ def test_a_damaged_checkpoint_is_never_read_as_another_network(tmp_path, seed):
     with suppress(InputError):
         found, stored = (certtrain.load(each).state_dict() for each in (path, STORED))
         torch.testing.assert_close(found, stored, rtol=0, atol=0)
+
+
+@given(seeds)
+def test_damaged_weights_in_torchs_older_form(tmp_path, seed):
+    model = torch.nn.Linear(2, 3)
+    contents = written(lambda file: save_unzipped(model.state_dict(), file))
+    (path := tmp_path / "w.pth").write_bytes(damaged(contents, seed))
+    try:
+        checkpoint.load_weights(model, path)
+    except InputError as error:
+        assert "w.pth" in str(error)
 
 
 @given(seeds)

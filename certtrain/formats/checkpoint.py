@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from certtrain.errors import InputError, first_line
+from certtrain.formats import pickled_tensors
 from certtrain.formats.atomic import replacing
 from certtrain.graph import Graph, GraphModule, Node, ops
 
@@ -24,6 +25,7 @@ FORMAT_VERSION = 1
 ENTRY = "certtrain"
 MAX_BYTES = 2**32  # unpacked
 MAX_SETTINGS, MAX_DEPTH = 2_000_000, 32  # of the config
+_ZIP = b"PK\x03\x04"
 _PLAIN = (dict, list, tuple, str, int, float, type(None))
 _OPS = {
     "input": ops.Input,
@@ -71,8 +73,7 @@ def read_tensors(path: str | PathLike[str]) -> Any:
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}. A run's is RUN/checkpoints/last.ckpt.")
     try:
-        _check_archive(path)
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return _load(path)
     except InputError:
         raise
     except pickle.UnpicklingError:
@@ -86,10 +87,19 @@ def read_tensors(path: str | PathLike[str]) -> Any:
         ) from None
 
 
+def _load(path: str | PathLike[str]) -> Any:
+    with Path(path).open("rb") as file:
+        start = file.peek()
+        if pickled_tensors.MAGIC_NUMBER in start[:32]:
+            return pickled_tensors.load(file)
+    if not _ZIP.startswith(start[: len(_ZIP)]):
+        raise pickle.UnpicklingError("not written by torch.save")
+    _check_archive(path)
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def _check_archive(path: str | PathLike[str]) -> None:
     """torch reads its zip files without a look at their size or their checksums."""
-    if not zipfile.is_zipfile(path):  # torch's older form, or a file that it will refuse
-        return
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         if sum(member.file_size for member in members) > MAX_BYTES:

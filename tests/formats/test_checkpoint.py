@@ -65,12 +65,15 @@ def test_missing_newer_and_foreign_files(saved):
         checkpoint.load_weights(nn.Linear(3, 2), saved)
 
 
-def test_loading_runs_no_code(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_loading_runs_no_code(tmp_path, zipped):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({checkpoint.ENTRY: Payload()}, tmp_path / "a.ckpt")
+    torch.save(
+        {checkpoint.ENTRY: Payload()}, tmp_path / "a.ckpt", _use_new_zipfile_serialization=zipped
+    )
     with pytest.raises(InputError, match="not opened"):
         certtrain.load(tmp_path / "a.ckpt")
     assert not (tmp_path / "ran").exists()

@@ -1,6 +1,6 @@
 """What `torch.save` wrote before it wrote zip files, as many published networks are.
 
-From 2.16, torch opens these only by letting them run code. A file is five pickles (a magic number,
+Torch 2.16 opens these only by letting them run code. A file is five pickles (a magic number,
 a version, the system, the contents, the storages' keys), then each storage's length and bytes.
 """
 

@@ -38,6 +38,12 @@ class Source(Noisy):
             return absolute_dot(values, radius)
         return torch.linalg.vector_norm(values.flatten(2) * radius.flatten(2), dim=2)
 
+    def joined(self, parts: list[Tensor]) -> Tensor:
+        """The radii of rows, from those of their disjoint parts."""
+        if self.is_box:
+            return sum(parts[1:], parts[0])
+        return torch.linalg.vector_norm(torch.stack(parts, dim=2), dim=2)
+
 
 @dataclass(frozen=True, eq=False)
 class Relaxed(Noisy):

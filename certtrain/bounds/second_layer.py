@@ -38,11 +38,11 @@ def source_radii(filters: Rows, slope: Tensor, first: Conv, source: Source, shap
     reads = reads.view(patch[0], -1, *size, shape[0])
     weights, slope = filters.values[0].flatten(2).movedim(0, 2), slope[:, 0].flatten(2)
     parts = []
-    for lines, between in _bands(first, size[0], whole=not (slope.is_cpu and source.is_box)):
+    for lines, between in _bands(first, size[0], whole=not slope.is_cpu):
         matrix = weights[between, :, :, None] * reads[between, :, None, lines].flatten(3)
         band = matmul(slope[:, between].flatten(1), matrix.flatten(2).flatten(0, 1))
         parts.append(source.radii(band.view(len(slope), weights.shape[2], -1), radius[:, :, lines]))
-    return sum(parts[1:], parts[0])
+    return source.joined(parts)
 
 
 def _bands(first: Conv, lines: int, whole: bool) -> list[tuple[slice, slice]]:
